@@ -78,7 +78,7 @@ pub struct Failures {
     cleared: BTreeSet<(FailureId, Option<u64>)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Failure {
     pub id: FailureId,
     pub chunk: u64,

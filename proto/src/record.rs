@@ -42,6 +42,12 @@ pub struct FeedId {
     pub author: HolderId,
 }
 
+impl FeedId {
+    pub fn is_ledger_of(&self, holder: HolderId) -> bool {
+        (self.topic, self.author) == (Topic::Ledger, holder)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Record {
     Charter(Charter),

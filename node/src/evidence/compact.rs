@@ -78,11 +78,15 @@ fn restate_checks(draft: &mut Draft<'_>, org: &OrgView, blob: BlobIdx, base: u32
             (sample.chunk.into(), Some(now.wall_at(sample.at)), Outcome::Passed { clears: Vec::new() })
         });
         let words = org.claims.doubt(claim.holder, blob).into_iter().flat_map(|doubt| doubt.upheld_by(me));
-        let words = words.filter(|&(_, number)| number < base).filter_map(|(word, _)| match word {
-            Word::Failed(failure) => Some((failure.chunk, None, Outcome::Failed(failure.id))),
-            Word::ClearedByPass { id, chunk } => Some((chunk, None, Outcome::Passed { clears: vec![id] })),
-            Word::ClearedByScrub(_) => None,
-        });
+        let words = words.filter(|&(_, number)| number < base).unique_by(|&(word, _)| word).filter_map(
+            |(word, _)| match word {
+                Word::Failed(failure) => Some((failure.chunk, None, Outcome::Failed(failure.id))),
+                Word::ClearedByPass { id, chunk } => {
+                    Some((chunk, None, Outcome::Passed { clears: vec![id] }))
+                }
+                Word::ClearedByScrub(_) => None,
+            },
+        );
         for (chunk, at, outcome) in pass.into_iter().chain(words) {
             let (holder, content) = (org.members[claim.holder].id, org.blobs[blob].content);
             draft.write(

@@ -111,9 +111,7 @@ impl Feeds {
         let position = if membership.any(|(_, chain)| chain.changed_at > position) { 0 } else { position };
         let changed = self.of_org(org).filter(move |(_, chain)| chain.changed_at > position);
         changed.flat_map(move |(feed, chain)| {
-            let is_told = move |head: &&Link| {
-                (feed.topic, feed.author) == (Topic::Ledger, asker) || chain.is_whole(head)
-            };
+            let is_told = move |head: &&Link| feed.is_ledger_of(asker) || chain.is_whole(head);
             chain.heads().iter().filter(is_told).map(|&head| (*feed, head))
         })
     }

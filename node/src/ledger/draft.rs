@@ -105,8 +105,9 @@ impl<'a> Draft<'a> {
         let is_excused =
             |link| chain.excuse_for(link).is_some() || excuses().any(|excuse| excuse.excuses(link));
         // This node takes any part of its own ledger, so as to retire it.
-        let is_own_ledger = (batch.feed.topic, batch.feed.author) == (Topic::Ledger, self.me);
-        if !is_own_ledger && !outline.previous.is_none_or(|link| is_here(link) || is_excused(link)) {
+        if !batch.feed.is_ledger_of(self.me)
+            && !outline.previous.is_none_or(|link| is_here(link) || is_excused(link))
+        {
             return Err(Invalid::new("a batch does not follow one that is known"));
         }
         self.links.insert((batch.feed, batch.link));

@@ -79,6 +79,11 @@ impl Visitor for Names {
     fn unreadable(&mut self, _: &[u8], _: io::Error) {}
 }
 
+/// A power cut can leave a small file short, or with zeros for its end.
+fn is_torn(found: &[u8], meant: &[u8]) -> bool {
+    found.iter().zip(meant).skip_while(|(found, meant)| found == meant).all(|(&found, _)| found == 0)
+}
+
 impl Store {
     pub async fn open(
         env: &Env,
@@ -179,16 +184,7 @@ impl Store {
         };
         match read().unwrap_or_default() {
             found if found == own.as_bytes() => Ok(()),
-            // A power cut can leave it short, or with zeros for its end.
-            found
-                if found
-                    .iter()
-                    .zip(own.bytes())
-                    .skip_while(|(found, own)| *found == own)
-                    .all(|(&found, _)| found == 0) =>
-            {
-                write().doing(format_args!("write {marker}"))
-            }
+            found if is_torn(&found, own.as_bytes()) => write().doing(format_args!("write {marker}")),
             found if found.starts_with(FORMAT_NAME.as_bytes()) && !found.starts_with(format.as_bytes()) => {
                 Err(Error::Invalid(format!("a later Surety wrote {}; upgrade this one", shown(top))))
             }

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, num::NonZero};
 
 use serde::{Deserialize, Serialize};
 use surety_proto::{
+    checkpoint::Checkpoint,
     confidence::{Evidence, Failure},
     ids::ObjectId,
     record::{CopyState, HolderKind},
@@ -170,9 +171,14 @@ impl Claims {
         self.doubts.entry((holder, blob)).or_default()
     }
 
-    /// Voids what a holder said before `base`, and tells of each blob that this may change.
-    pub(super) fn retire(&mut self, holder: HolderIdx, base: u32, mut changed: impl FnMut(BlobIdx)) {
-        let is_retired = |by, number| by == holder && (1..base).contains(&number);
+    /// Voids what a holder said before a checkpoint, and tells of each blob that this may change.
+    pub(super) fn retire(
+        &mut self,
+        holder: HolderIdx,
+        checkpoint: &Checkpoint,
+        mut changed: impl FnMut(BlobIdx),
+    ) {
+        let is_retired = |by, number| by == holder && (1..checkpoint.base).contains(&number);
         for blob in (0..self.firsts.len()).map(BlobIdx) {
             let mut next = self.firsts[blob.0];
             while let Some(row) = next.map(|row| row.get() - 1) {
@@ -192,7 +198,7 @@ impl Claims {
         }
         self.doubts.retain(|&(_, blob), doubt| {
             changed(blob);
-            doubt.retire(holder, base)
+            doubt.retire(holder, checkpoint)
         });
     }
 

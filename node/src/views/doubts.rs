@@ -2,26 +2,34 @@
 
 use serde::{Deserialize, Serialize};
 use surety_proto::{
+    batch::Link,
+    checkpoint::Checkpoint,
     confidence::{Failure, Failures},
     ids::FailureId,
-    time::Moment,
+    time::{Moment, WallTime},
 };
 
 use super::HolderIdx;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Word {
     Failed(Failure),
     ClearedByScrub(FailureId),
     ClearedByPass { id: FailureId, chunk: u64 },
 }
 
-#[derive(Serialize, Deserialize)]
+/// The batch in which a holder said something.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Voice {
+    pub by: HolderIdx,
+    pub link: Link,
+    pub signed_at: WallTime,
+}
+
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
 struct Said {
     word: Word,
-    by: HolderIdx,
-    /// The number of its latest batch in that holder's ledger.
-    number: u32,
+    voice: Voice,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -43,25 +51,27 @@ impl Doubt {
         };
         self.said
             .iter()
-            .filter(move |said| said.by == holder && matters(said.word))
-            .map(|said| (said.word, said.number))
+            .filter(move |said| said.voice.by == holder && matters(said.word))
+            .map(|said| (said.word, said.voice.link.number))
     }
 
-    pub(super) fn hear(&mut self, word: Word, by: HolderIdx, number: u32, now: Moment) {
-        if let Some(said) = self.said.iter_mut().find(|said| (said.word, said.by) == (word, by)) {
-            said.number = said.number.max(number);
-            return;
-        }
-        if matches!(word, Word::Failed(_)) {
+    pub(super) fn hear(&mut self, word: Word, voice: Voice, now: Moment) {
+        if matches!(word, Word::Failed(_)) && self.said.iter().all(|said| said.word != word) {
             self.heard_at = now;
         }
-        self.said.push(Said { word, by, number });
-        self.weigh();
+        let said = Said { word, voice };
+        if !self.said.contains(&said) {
+            self.said.push(said);
+            self.weigh();
+        }
     }
 
-    /// Drops what a holder said before `base`, and gives whether anything is left.
-    pub(super) fn retire(&mut self, holder: HolderIdx, base: u32) -> bool {
-        self.said.retain(|said| said.by != holder || said.number >= base);
+    /// Drops what a holder said in the batches that it has retired, and gives whether anything is left.
+    /// A number will not do: a clone's checkpoint knows nothing of a failure on the other branch.
+    pub(super) fn retire(&mut self, holder: HolderIdx, checkpoint: &Checkpoint) -> bool {
+        self.said.retain(|Said { voice, .. }| {
+            voice.by != holder || !checkpoint.retires(voice.link, voice.signed_at)
+        });
         self.weigh();
         !self.said.is_empty()
     }

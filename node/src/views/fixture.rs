@@ -83,6 +83,10 @@ impl Fixture {
         Arrival { dated_at: Moment(self.now), now: Moment(self.now), is_forked: false }
     }
 
+    pub fn head(&self, author: u8, topic: Topic) -> Option<Link> {
+        self.heads.get(&FeedId { org: charter().org(), topic, author: identity(author).id() }).copied()
+    }
+
     pub fn write(&mut self, author: u8, topic: Topic, record: Record) {
         let author = identity(author);
         let feed = FeedId { org: charter().org(), topic, author: author.id() };

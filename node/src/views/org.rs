@@ -25,6 +25,7 @@ use super::{
     blobs::Blobs,
     claims::{Claims, Sample},
     counts::{Counts, Facts},
+    doubts::Voice,
     members::Members,
     names::Names,
 };
@@ -42,8 +43,7 @@ pub struct Arrival {
 /// Where a ledger record comes from.
 #[derive(Clone, Copy)]
 struct Source {
-    author: HolderIdx,
-    number: u32,
+    voice: Voice,
     dating: Dating,
     arrival: Arrival,
 }
@@ -115,10 +115,8 @@ impl OrgView {
             Topic::Ledger => {
                 member.forked = arrival.is_forked;
                 let dating = Dating { signed_at: batch.signed_at, dated_at: arrival.dated_at };
-                self.apply_ledger(
-                    Source { author, number: batch.link.number, dating, arrival },
-                    batch.records,
-                );
+                let voice = Voice { by: author, link: batch.link, signed_at: batch.signed_at };
+                self.apply_ledger(Source { voice, dating, arrival }, batch.records);
             }
             Topic::RootKey | Topic::Profile | Topic::Policy => self.apply_settings(author, batch.records),
         }
@@ -249,23 +247,20 @@ impl OrgView {
             match record {
                 Record::Attestation(attestation) => self.attest(source, attestation),
                 Record::Check(check) => self.check(source, check),
-                Record::Checkpoint(checkpoint) if checkpoint.base <= source.number => {
-                    self.claims.retire(source.author, checkpoint.base, |blob| self.counts.touch(blob));
+                Record::Checkpoint(checkpoint) if checkpoint.base <= source.voice.link.number => {
+                    self.claims.retire(source.voice.by, &checkpoint, |blob| self.counts.touch(blob));
                 }
                 _ => {}
             }
         }
     }
 
-    fn attest(
-        &mut self,
-        Source { author: holder, number, dating, arrival }: Source,
-        attestation: Attestation,
-    ) {
+    fn attest(&mut self, Source { voice, dating, arrival }: Source, attestation: Attestation) {
+        let (holder, number) = (voice.by, voice.link.number);
         let blob = self.blobs.intern(attestation.content);
         self.counts.touch(blob);
         for id in attestation.clears {
-            self.claims.doubt_mut(holder, blob).hear(Word::ClearedByScrub(id), holder, number, arrival.now);
+            self.claims.doubt_mut(holder, blob).hear(Word::ClearedByScrub(id), voice, arrival.now);
         }
         // An attestation replaces the holder's last of that SHA-256, whatever else it said.
         let namesakes = self.blobs.with_hash(attestation.content.hash);
@@ -292,7 +287,8 @@ impl OrgView {
         (claim.damaged, claim.object, claim.number) = (attestation.damaged, attestation.object, number);
     }
 
-    fn check(&mut self, Source { author: by, number, dating, arrival }: Source, check: Check) {
+    fn check(&mut self, Source { voice, dating, arrival }: Source, check: Check) {
+        let (by, number) = (voice.by, voice.link.number);
         let Some(holder) = self.members.intern(check.holder) else { return };
         let (blob, chunk) = (self.blobs.intern(check.content), check.chunk);
         self.counts.touch(blob);
@@ -305,9 +301,7 @@ impl OrgView {
                 check.at.and_then(|at| dating.date(at)),
             ),
         };
-        words
-            .into_iter()
-            .for_each(|word| self.claims.doubt_mut(holder, blob).hear(word, by, number, arrival.now));
+        words.into_iter().for_each(|word| self.claims.doubt_mut(holder, blob).hear(word, voice, arrival.now));
         let Some(date) = date else { return };
         let at = match self.claims.get(blob, holder).and_then(|claim| self.claims.sample(claim)) {
             Some(old) if old.by != by && old.at >= date => return,

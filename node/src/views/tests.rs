@@ -7,6 +7,7 @@ use std::{
 
 use proptest::{collection::vec, prelude::*};
 use surety_proto::{
+    checkpoint::Checkpoint,
     ids::*,
     manifest::{Body, Version},
     path::RelPath,
@@ -191,6 +192,21 @@ impl Rack {
             }
         }
         (figures, sampled_only)
+    }
+}
+
+#[test]
+fn a_checkpoint_retires_a_failure_only_if_it_names_its_batch() {
+    let mut rack = Rack { fixture: Fixture::new(), ..Default::default() };
+    rack.take(Step::Fail { holder: 1, blob: 0 });
+    let failure = rack.fixture.head(0, Topic::Ledger).unwrap();
+    for (retired, open) in [(None, 1), (Some(failure.hash), 0)] {
+        let checkpoint = Checkpoint::new(failure.number + 1, retired, []);
+        rack.fixture.write(0, Topic::Ledger, Record::Checkpoint(checkpoint));
+        let org = rack.fixture.org();
+        let (holder, blob) =
+            (org.members.find(identity(1).id()).unwrap(), org.blobs.find(&content(0)).unwrap());
+        assert_eq!(org.claims.open_failures(holder, blob).len(), open);
     }
 }
 

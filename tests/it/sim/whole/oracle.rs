@@ -66,6 +66,8 @@ pub struct Truth {
     pub held: BTreeMap<String, Vec<(usize, String)>>,
     /// What each node has deleted from its working folder.
     pub unpinned: BTreeSet<(usize, String)>,
+    /// What an unpin that has not finished took from under each name. A save there is an edit of that.
+    pub emptied: BTreeMap<(usize, String), String>,
     pub heard: Heard,
     pub tally: Tally,
 }
@@ -205,9 +207,11 @@ impl Witness for Oracle {
                     self.check_deletion(truth, machine, path, sha256);
                     *truth.tally.entry("checked: deletion of a copy".to_owned()).or_default() += 1;
                 }
-                truth
-                    .unpinned
-                    .extend((disk.top == TOP && is_in_place(path)).then(|| (machine.number, meant.clone())));
+                if disk.top == TOP && is_in_place(path) {
+                    let number = machine.number;
+                    truth.unpinned.insert((number, meant.clone()));
+                    truth.emptied.insert((number, path.to_owned()), meant.clone());
+                }
             }
         }
     }

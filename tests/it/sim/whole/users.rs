@@ -106,6 +106,8 @@ impl Rack {
             if machine.role != Role::Mirror {
                 truth.supersede(&file.meant);
             }
+        } else if let Some(earlier) = truth.emptied.remove(&(machine.port.machine, name.to_owned())) {
+            truth.supersede(&earlier);
         }
     }
 
@@ -208,7 +210,17 @@ impl Rack {
                 let keep_cached = self.random.below(2) == 0;
                 let request =
                     api::UnpinRequest { scope: format!("home/{PINNED}"), keep_cached, ..Default::default() };
-                machine.spawn(async |ops| _ = ops.folders.unpin(Operator, request, meter).await)
+                let (oracle, number) = (self.oracle.clone(), machine.port.machine);
+                machine.spawn(async move |ops| {
+                    if ops
+                        .folders
+                        .unpin(Operator, request, meter)
+                        .await
+                        .is_ok_and(|result| result.refused_files == 0)
+                    {
+                        oracle.truth().emptied.retain(|(remover, _), _| *remover != number);
+                    }
+                })
             }
             Act::Pin => {
                 machine.spawn(async move |ops| _ = ops.folders.pin(Operator, pin_request(), &meter).await)
