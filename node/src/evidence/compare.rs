@@ -108,6 +108,9 @@ pub fn compare(
             );
             if entry.is_gone { &mut differences.still_gone } else { &mut differences.newly_gone }.push(path);
             departed.push(entry);
+        } else if pinned.is_some() && entry.keep == Keep::GivenUp {
+            // A crash may have left it under another name, where its rot must not pass for a new file (P4).
+            departed.push(entry);
         }
     }
     let left: HashMap<_, _> = departed

@@ -93,6 +93,14 @@ impl Feeds {
         }
     }
 
+    /// Retired batches are not counted again by a reload, and a peer would take a lower position for old news.
+    pub fn go_on_from(&mut self, earlier: &Self) {
+        for (&org, &passed) in &earlier.positions {
+            *self.positions.entry(org).or_default() += passed;
+            Self::of_org_mut(&mut self.chains, org).for_each(|(_, chain)| chain.changed_at += passed);
+        }
+    }
+
     pub fn position(&self, org: OrgId) -> u64 {
         self.positions.get(&org).copied().unwrap_or(0)
     }
@@ -119,5 +127,40 @@ impl Feeds {
     /// The batches from `first` on, in order of arrival.
     pub fn arrivals(&self, first: Slot) -> impl Iterator<Item = &Known> {
         self.slots.range(first..).filter_map(|(_, (feed, link))| self.chain(feed).get(link))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use surety_proto::{ids::BatchHash, time::WallTime};
+
+    use super::*;
+
+    const FEED: FeedId = FeedId { org: OrgId([1; 32]), topic: Topic::Policy, author: HolderId([2; 32]) };
+
+    fn add(feeds: &mut Feeds, number: u8) -> Link {
+        let (link, previous) =
+            (Link { number: number.into(), hash: BatchHash([number; 32]) }, feeds.chain(&FEED).last());
+        let outline = Outline {
+            feed: FEED,
+            link,
+            previous,
+            signed_at: WallTime(0),
+            records: 0,
+            dropped: 0,
+            checkpoint: None,
+        };
+        feeds.add(outline, feeds.next_slot);
+        link
+    }
+
+    #[test]
+    fn a_peer_hears_of_a_new_batch_after_a_reload_that_found_fewer() {
+        let (mut before, mut reloaded) = (Feeds::default(), Feeds::default());
+        (1..=5).for_each(|number| _ = add(&mut before, number));
+        add(&mut reloaded, 5);
+        reloaded.go_on_from(&before);
+        let new = add(&mut reloaded, 6);
+        assert!(reloaded.heads_since(FEED.org, before.position(FEED.org), FEED.author).eq([(FEED, new)]));
     }
 }

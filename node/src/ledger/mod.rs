@@ -261,6 +261,7 @@ impl Ledger {
         drop(slot);
         let mut current = self.state.write();
         state.disturbances = current.disturbances + 1;
+        state.feeds.go_on_from(&current.feeds);
         *self.tokens.write() = tokens_in(&state);
         *current = state;
         self.needs_reload.store(false, Ordering::Relaxed);

@@ -68,6 +68,8 @@ pub enum Deed<'a> {
     /// A draft became this file.
     Named(&'a str, &'a SimFile),
     Deleted(&'a str, &'a SimFile),
+    /// A pin moved it from its name, to delete it.
+    TakenAway(&'a str, &'a SimFile),
 }
 
 pub trait Witness: Send + Sync {

@@ -149,6 +149,34 @@ fn rot_is_restored_unasked_and_its_bytes_are_kept() {
     });
 }
 
+#[test]
+fn a_power_cut_at_any_write_of_an_unpin_deletes_nothing_elsewhere_and_spreads_no_rot() {
+    let is_cut_short = async |writes| {
+        let world = pinned(5).await;
+        let [nas, _, laptop] = &world.hosts;
+        nas.disk.contents().folders.insert("empty".into());
+        nas.sync().await;
+        until("the folder is there", MINUTE, async || laptop.disk.contents().folders.contains("empty")).await;
+        laptop.disk.rot("notes.md", 0);
+        laptop.power.fail_after(writes);
+        let unpin = api::UnpinRequest { scope: "home/files".into(), ..Default::default() };
+        laptop.spawn(async |ops| _ = ops.folders.unpin(Operator, unpin, Default::default()).await);
+        sleep(Duration::from_secs(1)).await;
+        let is_cut_short = laptop.power.is_out();
+        laptop.restart().await;
+        laptop.sync().await;
+        nas.sync().await;
+        let files = nas.folder();
+        assert!(
+            files.contains_key("notes.md") && files.values().all(|text| text == "first"),
+            "{writes}: {files:?}"
+        );
+        assert!(nas.disk.contents().folders.contains("empty"), "{writes}");
+        is_cut_short
+    };
+    assert!((0..).take_while(|&writes| simulate(is_cut_short(writes))).count() > 3);
+}
+
 /// The contents that some folder or store has.
 fn anywhere(world: &World) -> BTreeSet<String> {
     let disks = world.hosts.iter().flat_map(|host| [&host.disk, &host.store]);

@@ -141,6 +141,8 @@ impl Writer for Disks {
         replaced.iter().for_each(|replaced| disk.report(Deed::Deleted(&to, replaced)));
         if from.ends_with(".part") {
             disk.report(Deed::Named(&to, &file));
+        } else if to.contains("a late save") {
+            disk.report(Deed::TakenAway(&from, &file));
         }
         Ok(())
     }

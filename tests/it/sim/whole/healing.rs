@@ -75,10 +75,11 @@ impl Rack {
         }
     }
 
-    /// An unpinned folder has no node to publish its edits.
+    /// An unpinned folder has no node to publish its edits, and one whose unpin was cut short lacks files.
     async fn pin_again(&self) {
         for machine in self.machines.iter().filter(|machine| machine.is_up() && machine.role == Role::Pin) {
-            if machine.status().await.folders.iter().all(|folder| folder.pin.is_none()) {
+            let taken = self.oracle.truth().unpinning.remove(&machine.port.machine).unwrap_or_default();
+            if machine.status().await.folders.iter().all(|folder| folder.pin.is_none()) || !taken.is_empty() {
                 machine
                     .spawn(async |ops| _ = ops.folders.pin(Operator, pin_request(), &Meter::default()).await);
             }

@@ -66,8 +66,10 @@ pub struct Truth {
     pub held: BTreeMap<String, Vec<(usize, String)>>,
     /// What each node has deleted from its working folder.
     pub unpinned: BTreeSet<(usize, String)>,
-    /// What an unpin that has not finished took from under each name. A save there is an edit of that.
-    pub emptied: BTreeMap<(usize, String), String>,
+    /// By machine, what an unpin that has not finished took from under each name.
+    /// A save there is an edit of that.
+    pub unpinning: BTreeMap<usize, BTreeMap<String, String>>,
+    pub last_saved_bytes: usize,
     pub heard: Heard,
     pub tally: Tally,
 }
@@ -207,10 +209,13 @@ impl Witness for Oracle {
                     self.check_deletion(truth, machine, path, sha256);
                     *truth.tally.entry("checked: deletion of a copy".to_owned()).or_default() += 1;
                 }
-                if disk.top == TOP && is_in_place(path) {
-                    let number = machine.number;
-                    truth.unpinned.insert((number, meant.clone()));
-                    truth.emptied.insert((number, path.to_owned()), meant.clone());
+                truth
+                    .unpinned
+                    .extend((disk.top == TOP && is_in_place(path)).then(|| (machine.number, meant.clone())));
+            }
+            Deed::TakenAway(path, file) => {
+                if let Some(taken) = truth.unpinning.get_mut(&machine.number) {
+                    taken.insert(path.to_owned(), file.meant.clone());
                 }
             }
         }

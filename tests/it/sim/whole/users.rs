@@ -83,7 +83,11 @@ impl Rack {
     fn new_bytes(&self, machine: &Machine, is_in_folder: bool) -> (Vec<u8>, String) {
         let is_first = self.oracle.truth().saved.is_empty();
         let is_large = self.has_large_files && (is_first || self.random.below(8) == 0);
-        let mut bytes = bytes_of(self.random.id(), 20 + self.random.below(3000) as usize);
+        let (seed, mut size) = (self.random.id(), 20 + self.random.below(3000) as usize);
+        // Other bytes with the size and mtime of a version look like rot, and are left to the user.
+        size += usize::from(size == self.oracle.truth().last_saved_bytes);
+        self.oracle.truth().last_saved_bytes = size;
+        let mut bytes = bytes_of(seed, size);
         if machine.role != Role::Guest {
             bytes[..SECRET.len()].copy_from_slice(SECRET.as_bytes());
         }
@@ -106,7 +110,9 @@ impl Rack {
             if machine.role != Role::Mirror {
                 truth.supersede(&file.meant);
             }
-        } else if let Some(earlier) = truth.emptied.remove(&(machine.port.machine, name.to_owned())) {
+        } else if let Some(earlier) =
+            truth.unpinning.get(&machine.port.machine).and_then(|taken| taken.get(name).cloned())
+        {
             truth.supersede(&earlier);
         }
     }
@@ -211,15 +217,17 @@ impl Rack {
                 let request =
                     api::UnpinRequest { scope: format!("home/{PINNED}"), keep_cached, ..Default::default() };
                 let (oracle, number) = (self.oracle.clone(), machine.port.machine);
+                oracle.truth().unpinning.entry(number).or_default();
                 machine.spawn(async move |ops| {
-                    if ops
+                    let is_done = ops
                         .folders
                         .unpin(Operator, request, meter)
                         .await
-                        .is_ok_and(|result| result.refused_files == 0)
-                    {
-                        oracle.truth().emptied.retain(|(remover, _), _| *remover != number);
-                    }
+                        .is_ok_and(|result| result.refused_files == 0);
+                    oracle
+                        .truth()
+                        .unpinning
+                        .retain(|&remover, taken| remover != number || !(is_done || taken.is_empty()));
                 })
             }
             Act::Pin => {
