@@ -101,26 +101,29 @@ impl Pinned<'_> {
         now.into_iter().flatten().chain(files.filter(was_named_so).map(|file| file.path)).unique().collect()
     }
 
-    /// The versions that a name showed as `body`, by path. Those that the pin has since put under
-    /// another name are left out: that it lost this name may be its own doing, just before a crash.
+    /// Whether the pin has put a path's version under another name than `name`. That it lost this name
+    /// may then be the pin's own doing, just before a crash, and nothing that the user did to it.
+    fn has_moved(&self, path: PathIdx, name: &RelPath, body: &Body<Content>, files: &Files) -> bool {
+        let is_there = |shown: &RelPath| {
+            let other = path::below(shown.as_bytes(), &self.inside).filter(|other| *other != name.as_bytes());
+            other
+                .and_then(|other| files.get(other))
+                .is_some_and(|entry| entry.is_here() && entry.body.shows_as(body))
+        };
+        self.org
+            .shown(self.root, path)
+            .iter()
+            .any(|(shown, version)| shows_as(self.org, version, body) && is_there(shown))
+    }
+
+    /// The versions that a name showed as `body`, by path, except those that have moved.
     fn versions_behind(
         &self,
         name: &RelPath,
         body: &Body<Content>,
         files: &Files,
     ) -> Vec<(RelPath, Vec<VersionId>)> {
-        let Self { org, root, inside, .. } = self;
-        let is_there = |shown: &RelPath| {
-            let other = path::below(shown.as_bytes(), inside).filter(|other| *other != name.as_bytes());
-            other
-                .and_then(|other| files.get(other))
-                .is_some_and(|entry| entry.is_here() && entry.body.shows_as(body))
-        };
-        let has_moved = |path: PathIdx| {
-            org.shown(root, path)
-                .iter()
-                .any(|(shown, version)| shows_as(org, version, body) && is_there(shown))
-        };
+        let Self { org, root, .. } = self;
         let versions_at = |path: PathIdx| {
             let state = org.names.state(path, &org.members);
             let versions = state
@@ -133,7 +136,7 @@ impl Pinned<'_> {
         };
         self.origins(name, body)
             .into_iter()
-            .filter(|&path| !has_moved(path))
+            .filter(|&path| !self.has_moved(path, name, body, files))
             .filter_map(versions_at)
             .collect()
     }
@@ -180,10 +183,17 @@ impl Publisher<'_, '_> {
             return;
         };
         let state = pinned.org.state_at(pinned.root, &path);
+        let has_moved = pinned
+            .org
+            .names
+            .paths
+            .find(pinned.root.top, path.as_bytes())
+            .zip(self.draft.inventory.folder(self.folder))
+            .is_some_and(|(path, (_, files))| pinned.has_moved(path, &name, &showed, files));
         let replaced = state
             .heads()
             .iter()
-            .filter(|head| head.body == Body::Deleted || shows_as(pinned.org, head, &showed));
+            .filter(|head| head.body == Body::Deleted || (!has_moved && shows_as(pinned.org, head, &showed)));
         // An edited conflict file becomes a file of its own.
         if showed != Body::Deleted && may_name_a_conflict(name.split().1) {
             self.bury_behind(pinned, &name, &showed, Some(&path));

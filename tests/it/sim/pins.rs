@@ -177,6 +177,37 @@ fn a_power_cut_at_any_write_of_an_unpin_deletes_nothing_elsewhere_and_spreads_no
     assert!((0..).take_while(|&writes| simulate(is_cut_short(writes))).count() > 3);
 }
 
+#[test]
+fn a_save_after_a_power_cut_in_the_making_of_a_conflict_replaces_no_version_that_it_did_not_see() {
+    let is_cut_short = async |writes| {
+        let world = pinned(6).await;
+        let [nas, _, laptop] = &world.hosts;
+        nas.set_cut_off(true);
+        // The nas edits more often, so its version takes the name.
+        let drafts = (0..5).map(|draft| (nas, draft.to_string()));
+        for (host, text) in drafts.chain([(nas, "nas's".to_owned()), (laptop, "laptop's".to_owned())]) {
+            host.disk.write("notes.md", text.into());
+            host.sync().await;
+        }
+        laptop.power.fail_after(writes);
+        nas.set_cut_off(false);
+        nas.sync().await;
+        let has_both = async || laptop.folder().into_values().eq(["laptop's", "nas's"]);
+        until("the conflict shows", MINUTE, async || laptop.power.is_out() || has_both().await).await;
+        let is_cut_short = laptop.power.is_out();
+        laptop.crash().await;
+        let unseen = if laptop.folder()["notes.md"] == "laptop's" { "nas's" } else { "laptop's" };
+        laptop.disk.write("notes.md", "saved".into());
+        laptop.start().await;
+        laptop.sync().await;
+        let request = api::SearchRequest { query: "notes".into(), ..Default::default() };
+        let listed = laptop.ops().search.search(Operator, request).await.unwrap().hits;
+        assert!(listed.iter().any(|hit| hit.sha256 == sha256(unseen.as_bytes())), "{writes}");
+        is_cut_short
+    };
+    assert!((0..).step_by(2).take_while(|&writes| simulate(is_cut_short(writes))).count() > 3);
+}
+
 /// The contents that some folder or store has.
 fn anywhere(world: &World) -> BTreeSet<String> {
     let disks = world.hosts.iter().flat_map(|host| [&host.disk, &host.store]);
