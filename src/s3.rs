@@ -38,7 +38,7 @@ fn manager_help(flag: clap::Arg) -> clap::Arg {
         "name" => flag.help("The name that people see [default: s3-BUCKET]"),
         "site" => flag.help("Where the bucket stands, such as cloud; it must be given"),
         "api" => flag.help("Where the gRPC API listens; off loopback it has TLS [default: 127.0.0.1:7470]"),
-        "peer" => flag.help("Where peers connect, over UDP [default: port 7471 on all interfaces]"),
+        "peer" => flag.help("Where peers connect, over UDP and TCP [default: port 7471 on all interfaces]"),
         "metrics" => {
             flag.help("Where /metrics listens; off loopback it needs a token [default: 127.0.0.1:7472]")
         }

@@ -20,27 +20,28 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use surety_proto::{batch::Identity, ids::HolderId, limits, name::Address};
 use tokio::{
+    net::TcpListener,
     sync::{Semaphore, mpsc, oneshot},
     time::{sleep, timeout},
 };
 
-use super::{Tasks, link::*};
+use super::{Tasks, bulk_link::BulkLink, link::*};
 use crate::error::{Doing, Result};
 
 const PROTOCOL: &[u8] = b"surety/peer/1";
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const IDLE_TIMEOUT_MS: u32 = 6000;
-/// How long a stranger has to become a member, and anyone to send a request.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// With the limit on a request, these bound the memory that outsiders can take.
+
+/// With the limits on a request and on handshakes, these bound the memory that outsiders can take.
 const STRANGERS: usize = 16;
-const HANDSHAKES: usize = 128;
+
 const STREAMS: u32 = 64;
 
 pub struct IrohLink {
     this: Weak<Self>,
     endpoint: Endpoint,
+    bulk: Arc<BulkLink>,
     advertised: Vec<Address>,
     relay: Option<RelayUrl>,
     tasks: Tasks,
@@ -100,9 +101,11 @@ impl IrohLink {
             .await;
 
         let (requests, inbox) = mpsc::channel(STREAMS as usize);
+        let bulk = BulkLink::new(identity, tasks.clone())?;
         let link = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             endpoint,
+            bulk,
             advertised,
             relay,
             tasks: tasks.clone(),
@@ -112,7 +115,23 @@ impl IrohLink {
             inbox: inbox.into(),
         });
         tasks.spawn(link.clone().listen());
+        link.listen_in_bulk().await;
         Ok(link)
+    }
+
+    /// On the same addresses and port, where those are free. A TCP socket on all of IPv6 takes IPv4 too.
+    async fn listen_in_bulk(self: &Arc<Self>) {
+        let mut is_listening = false;
+        for address in self.endpoint.bound_sockets().into_iter().sorted_by_key(SocketAddr::is_ipv4) {
+            let Ok(listener) = TcpListener::bind(address).await else { continue };
+            let link = self.clone();
+            let is_member = move |peer| link.book.lock().contains_key(&peer);
+            self.tasks.spawn(self.bulk.clone().listen(listener, is_member, self.requests.clone()));
+            is_listening = true;
+        }
+        if !is_listening {
+            tracing::info!("the peers' port is taken for TCP, so files go by QUIC, which is slower");
+        }
     }
 
     pub fn port(&self) -> Option<u16> {
@@ -224,6 +243,14 @@ fn holder_of(connection: &Connection) -> HolderId {
     HolderId(*connection.remote_id().as_bytes())
 }
 
+/// Where the connection's packets go, unless that is a relay.
+fn direct_address(connection: &Connection) -> Option<SocketAddr> {
+    match connection.paths().iter().find(|path| path.is_selected())?.remote_addr() {
+        TransportAddr::Ip(address) => Some(*address),
+        _ => None,
+    }
+}
+
 async fn answer(
     from: HolderId,
     mut send: SendStream,
@@ -242,7 +269,7 @@ async fn answer(
         biased;
         sent = send.write_chunk(response) => sent?,
         // A dropped stream would count as finished, and pass for a whole response.
-        () = sleep(PATIENCE * 30) => send.reset(0u32.into())?,
+        () = sleep(SENDING_PATIENCE) => send.reset(0u32.into())?,
     }
     Ok(())
 }
@@ -264,6 +291,7 @@ impl Link for IrohLink {
 
     fn forget(&self, peer: HolderId) {
         self.book.lock().remove(&peer);
+        self.bulk.drop_lines(peer, Duration::ZERO);
         // It may still ask why, as any stranger may.
         if let Some((link, connection)) = self.this.upgrade().zip(self.open_connection(peer)) {
             self.tasks.spawn(async move { link.put_up_with(connection).await });
@@ -285,6 +313,16 @@ impl Link for IrohLink {
             Some(reason) => format!("the connection was lost: {reason}"),
             None => format!("{error:#}"),
         })
+    }
+
+    async fn call_in_bulk(&self, peer: HolderId, request: Bytes) -> Result<Bytes, String> {
+        let connection = self.connection(peer).await?;
+        let by_tcp = async { self.bulk.call(peer, direct_address(&connection)?, request.clone()).await };
+        // QUIC is the first to know that the peer has died.
+        match tokio::select! { biased; response = by_tcp => response, _ = connection.closed() => None } {
+            Some(response) => Ok(response),
+            None => self.call(peer, request).await,
+        }
     }
 
     async fn accept(&self) -> Option<Incoming> {

@@ -181,4 +181,8 @@ impl WritableFile for LinuxFile {
     fn set_len(&self, length: u64) -> io::Result<()> {
         self.0.set_len(length)
     }
+
+    fn write_behind(&self) {
+        let _ = fs::fadvise(&self.0, 0, None, fs::Advice::DontNeed);
+    }
 }

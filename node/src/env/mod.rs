@@ -5,6 +5,8 @@
 //! Two more rules keep a run repeatable: `select!` is always `biased`, and nothing
 //! depends on the order of a hash map. Timers are tokio's, which a simulator pauses.
 
+mod bulk_link;
+mod bulk_tls;
 mod clock;
 pub mod disk;
 mod inotify;

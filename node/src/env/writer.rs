@@ -51,4 +51,6 @@ pub trait Writer: Send + Sync {
 pub trait WritableFile: OpenFile {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn set_len(&self, length: u64) -> io::Result<()>;
+    /// Begins to send what was written to the disk, and frees the memory of what is there. It promises nothing.
+    fn write_behind(&self) {}
 }

@@ -190,7 +190,7 @@ impl Reader {
         expected: Option<&Content>,
         is_young: bool,
     ) -> Finding {
-        let named = blob_at(file.path.as_bytes()).filter(|_| self.place.is_store);
+        let named = self.place.is_store.then(|| blob_at(file.path.as_bytes())).flatten();
         match (self.digest(file, from), expected) {
             // A blob that is new to the inventory has only its name to be held against.
             (Ok(first), None) if named.is_some_and(|named| named != first.content.hash) => {
@@ -292,6 +292,22 @@ impl Reader {
             Ok(None) | Err(Unread::Failed(_)) => self.read_chunk(file, ReadFrom::Medium, chunk, leaf),
             first => first,
         }
+    }
+
+    /// Chunks in a row, if all are the ones that `leaves` say. Two are hashed in the time of one.
+    pub fn run_of_chunks(
+        &mut self,
+        file: &Subject<'_>,
+        first: u64,
+        leaves: &[MerkleHash],
+    ) -> Option<Vec<u8>> {
+        let end = first
+            .checked_add(leaves.len() as u64)
+            .filter(|&end| end <= merkle::chunk_count(file.signs.size))?;
+        let range = merkle::byte_range(file.signs.size, &(first..end));
+        let mut data = Vec::with_capacity((range.end - range.start) as usize);
+        self.stream(file, ReadFrom::Cache, range, |block| data.extend_from_slice(block)).ok()?;
+        (leaves_of(&data) == leaves).then_some(data)
     }
 
     fn read_chunk(

@@ -67,6 +67,23 @@ fn search(state: &State, caller: Caller, org: OrgId, pieces: Vec<Piece>) -> Vec<
     pieces.into_iter().map(|piece| (piece, find(&piece))).collect()
 }
 
+/// The quick way for the usual call, which is for neighbouring chunks of one file on a disk.
+fn read_run(desk: &Desk, searches: &[Search]) -> Option<Vec<Result<Bytes>>> {
+    let [(first, Ok(files)), .., (_, Ok(_))] = searches else { return None };
+    let (local, entry, place) = files.first().filter(|(.., place)| !place.is_remote)?;
+    let follows = |[(before, _), (piece, _)]: &[Search; 2]| {
+        piece.hash == before.hash && piece.chunk.checked_sub(1) == Some(before.chunk)
+    };
+    searches.array_windows().all(follows).then_some(())?;
+    let (file, leaves) = (
+        Subject { path: &local.path, signs: entry.signs, is_exact: false },
+        searches.iter().map(|(piece, _)| piece.leaf).collect_vec(),
+    );
+    let data =
+        Bytes::from(desk.reader(place.clone(), Errand::Rescue).run_of_chunks(&file, first.chunk, &leaves)?);
+    Some(data.chunks(merkle::CHUNK_BYTES).map(|chunk| Ok(data.slice_ref(chunk))).collect())
+}
+
 impl Prover {
     /// An answer for each piece.
     pub async fn supply(
@@ -79,7 +96,9 @@ impl Prover {
         let each = searches.len().div_ceil(if self.readers.budget.is_some() { BUCKET_READS } else { 1 });
         let reads = groups(searches, |_| 0, each, 1).map(|group| {
             let this = self.clone();
-            self.readers.one(Arc::default(), move |desk| this.read_pieces(desk, group))
+            self.readers.one(Arc::default(), move |desk| {
+                read_run(desk, &group).unwrap_or_else(|| this.read_pieces(desk, group))
+            })
         });
         join_all(reads.collect_vec()).await.into_iter().flatten().collect()
     }

@@ -70,7 +70,7 @@ pub struct Options {
     /// That certificate's private key, as PEM
     #[arg(long, env = "SURETY_TLS_KEY", value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
-    /// Where peers connect, over UDP [default: port 7461 on all interfaces]
+    /// Where peers connect, over UDP and, to move files quicker, TCP [default: port 7461 on all interfaces]
     #[arg(long, env = "SURETY_PEER", value_name = "ADDR")]
     pub peer: Option<SocketAddr>,
     /// Where /metrics listens; off loopback it needs a token [default: 127.0.0.1:7462]

@@ -103,8 +103,12 @@ impl Peers {
         request: request::Kind,
         patience: Duration,
     ) -> Result<response::Kind> {
+        let is_bulk =
+            matches!(request, request::Kind::Read(_) | request::Kind::Lease(_) | request::Kind::Prove(_));
         let request = Request { kind: Some(request) }.encode_to_vec().into();
-        let response = tokio::time::timeout(patience, self.link.call(peer, request)).await;
+        let call =
+            if is_bulk { self.link.call_in_bulk(peer, request) } else { self.link.call(peer, request) };
+        let response = tokio::time::timeout(patience, call).await;
         let silence = || Err(format!("no answer within {}", humantime::format_duration(patience)));
         let response =
             response.unwrap_or_else(|_| silence()).map_err(|why| Error::Unreachable(printable(why)))?;

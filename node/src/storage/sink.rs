@@ -22,6 +22,8 @@ pub struct Parcel {
     pub mtime: Option<FileTime>,
     pub executable: bool,
     pub replaces: Replaces,
+    /// Its bytes are worth their room in the page cache.
+    pub is_read_soon: bool,
 }
 
 /// What may be at a parcel's path already.
@@ -44,6 +46,7 @@ impl Parcel {
             mtime: None,
             executable: false,
             replaces,
+            is_read_soon: false,
         }
     }
 

@@ -30,6 +30,8 @@ const PIN_DRAFT: &str = ".surety-pin";
 const DRAFT_DIGITS: usize = 32;
 /// What cannot be read of a damaged file is left out in pieces of this size.
 const SALVAGED_BYTES: usize = 64 << 10;
+/// The disk thus works while the rest arrives, and a large file does not push others out of the page cache.
+const WRITE_BEHIND_BYTES: u64 = 8 << 20;
 
 pub(super) fn draft_of(path: &RelPath) -> String {
     [DRAFT_ENDS.0, &blake3::hash(path.as_bytes()).to_hex()[..DRAFT_DIGITS], DRAFT_ENDS.1].concat()
@@ -296,6 +298,7 @@ impl Sink for Tree {
             file,
             offset: 0,
             buffer: ReadBuffer::default(),
+            is_read_soon: parcel.is_read_soon,
         }))
     }
 
@@ -333,6 +336,7 @@ struct Draft {
     offset: u64,
     length: u64,
     buffer: ReadBuffer,
+    is_read_soon: bool,
 }
 
 impl Draft {
@@ -361,6 +365,9 @@ impl Upload for Draft {
             self.file.set_len(end)?
         } else {
             self.file.write_at(chunk, self.offset)?
+        }
+        if !self.is_read_soon && end / WRITE_BEHIND_BYTES > self.offset / WRITE_BEHIND_BYTES {
+            self.file.write_behind();
         }
         (self.offset, self.length) = (end, end);
         Ok(())

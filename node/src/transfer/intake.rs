@@ -253,7 +253,9 @@ impl Intake {
             Some(bucket) if !lot.contents.is_empty() => Some(bucket.ready_for(org).await?),
             _ => None,
         };
-        let wanted = self.not_here(org, lot.contents.clone(), keep).await?;
+        let is_paced = matches!(lot.purpose, Purpose::Rebuild | Purpose::Replica);
+        let mut wanted = self.not_here(org, lot.contents.clone(), keep).await?;
+        wanted.iter_mut().for_each(|(parcel, _)| parcel.is_read_soon = !is_paced);
         let Some(&(_, first)) = wanted.first() else { return Ok(BTreeMap::new()) };
         let bytes = wanted.iter().map(|(_, content)| content.size).sum();
         let (begun, (stored, _)) =
@@ -271,15 +273,8 @@ impl Intake {
             None => self.find_room(claim, org, bytes, begun).await?,
         };
 
-        let (job, began_at) = (
-            Job::new(
-                org,
-                lot.suppliers.clone(),
-                matches!(lot.purpose, Purpose::Rebuild | Purpose::Replica),
-                meter,
-            ),
-            self.ledger.now().moment,
-        );
+        let (job, began_at) =
+            (Job::new(org, lot.suppliers.clone(), is_paced, meter), self.ledger.now().moment);
         let stage = self.fetcher.stage(&job, bay.stock.clone(), wanted.clone());
         let is_resumable = first.size >= RESUMABLE_BYTES;
         let note = async || self.note_partial(org, first, Some((bay.folder, job.written_bytes.get()))).await;

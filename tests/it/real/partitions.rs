@@ -197,4 +197,5 @@ fn through_loss_partition_and_kill_no_file_falls_below_policy_and_only_peers_are
     println!("{traffic:?}");
     assert_eq!(traffic.strays.iter().copied().dedup().collect_vec(), planted);
     assert!(traffic.lost_packets > 20 && traffic.blocked_packets > 0 && traffic.carried_bytes > 2 * SIZES[4]);
+    assert!(traffic.carried_tcp_bytes > 0);
 }

@@ -22,6 +22,7 @@ pub const RESOLVER: &str = "192.0.2.53";
 const DEVICE: &str = "uplink";
 const PEER_PORT: u16 = 7461;
 const ICMP: u8 = 1;
+const TCP: u8 = 6;
 const UDP: u8 = 17;
 const ICMP6: u8 = 58;
 
@@ -30,6 +31,7 @@ pub struct Traffic {
     pub loses_in_256: u8,
     pub cut_off: Option<usize>,
     pub carried_bytes: usize,
+    pub carried_tcp_bytes: usize,
     pub lost_packets: u64,
     pub blocked_packets: u64,
     /// Where each packet was bound that was no peer's.
@@ -64,24 +66,25 @@ fn plug_into(network: &Network) -> File {
     plug.join().unwrap()
 }
 
-/// A packet's destination, protocol, and port if it has one.
-fn heading(packet: &[u8]) -> (IpAddr, u8, u16) {
+/// A packet's destination, protocol, and the ports that it goes from and to, if it has any.
+fn heading(packet: &[u8]) -> (IpAddr, u8, [u16; 2]) {
     let (to, protocol, header) = match packet[0] >> 4 {
         4 => {
             (<[u8; 4]>::try_from(&packet[16..20]).unwrap().into(), packet[9], usize::from(packet[0] & 15) * 4)
         }
         _ => (<[u8; 16]>::try_from(&packet[24..40]).unwrap().into(), packet[6], 40),
     };
-    (to, protocol, u16::from_be_bytes([packet[header + 2], packet[header + 3]]))
+    (to, protocol, [header, header + 2].map(|at| u16::from_be_bytes([packet[at], packet[at + 1]])))
 }
 
 impl Traffic {
     /// The host that gets the packet, if any.
     fn route(&mut self, from: usize, packet: &[u8], hosts: usize) -> Option<usize> {
-        let (to, protocol, port) = heading(packet);
+        let (to, protocol, ports @ [_, port]) = heading(packet);
         let to = match ((0..hosts).find(|&host| addresses_of(host).contains(&to)), protocol, port) {
             // The kernel says by ICMP that a killed node's port is closed.
             (Some(host), UDP, PEER_PORT) | (Some(host), ICMP | ICMP6, _) => host,
+            (Some(host), TCP, _) if ports.contains(&PEER_PORT) => host,
             // It also asks for routers, and joins multicast groups, by itself.
             (None, ICMP6 | 0, _) if to.is_ipv6() && to.is_multicast() => return None,
             _ => {
@@ -96,6 +99,7 @@ impl Traffic {
             self.lost_packets += 1;
         } else {
             self.carried_bytes += packet.len();
+            self.carried_tcp_bytes += if protocol == TCP { packet.len() } else { 0 };
             return Some(to);
         }
         None
