@@ -7,7 +7,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use crate::client::duration_or_forever;
 
-const SCOPE: &str = "ORG, ORG/ROOT, ORG/ROOT/PATH, sha:HEX, or a path in a held or mirrored folder";
+const SCOPE: &str = "ORG, ORG/ROOT, ORG/ROOT/PATH, sha:HEX, or a path in a held, mirrored or pinned folder";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -73,6 +73,7 @@ pub enum Command {
         folder: FolderArgs,
     },
     /// Keep a two-way working copy of a root, or of a folder in one
+    #[command(mut_arg("dir", |dir| dir.help("The folder, on the node's machine; it is made if it is new")))]
     Pin {
         /// What to pin; the root is made if it is new
         #[arg(value_name = "ORG/ROOT[/FOLDER]")]
@@ -91,7 +92,7 @@ pub enum Command {
     },
     /// Show one file's copies, each with its evidence
     Where {
-        /// ORG/ROOT/PATH, sha:HEX, or a path in a held or mirrored folder
+        /// ORG/ROOT/PATH, sha:HEX, or a path in a held, mirrored or pinned folder
         file: OsString,
     },
     /// Count the verified copies of every file

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use memchr::memmem::Finder;
 use surety_proto::{
     batch::Batch,
     ids::{Content, OrgId, RootId, VersionId},
@@ -15,7 +16,7 @@ use surety_proto::{
 
 use super::Ledger;
 use crate::{
-    error::Result,
+    error::{Doing, Result},
     views::{Arrival, OrgView},
 };
 
@@ -37,10 +38,12 @@ pub struct PastVersion {
 }
 
 impl Ledger {
+    /// A batch whose bytes lack `mentioned` is passed over, which is far quicker than opening it.
     fn each_batch(
         &self,
         org: OrgId,
         is_wanted: impl Fn(Topic) -> bool,
+        mentioned: &[u8],
         mut each: impl FnMut(Batch, BatchDates),
     ) -> Result<()> {
         let slots = self.read_blocking(|state, _| {
@@ -51,22 +54,30 @@ impl Ledger {
                 .flat_map(|(_, chain)| chain.batches());
             batches.filter(|known| !known.is_void).map(|known| known.slot).sorted().collect_vec()
         });
-        slots.into_iter().try_for_each(|slot| {
-            self.opened(slot).map(|opened| opened.into_iter().for_each(|(batch, dates)| each(batch, dates)))
-        })
+        let mentioned = Finder::new(mentioned);
+        for slot in slots {
+            if let Some((signed, dates)) =
+                self.batch(slot)?.filter(|(signed, _)| mentioned.find(&signed.bytes).is_some())
+            {
+                each(signed.open().doing("read a stored batch")?, dates);
+            }
+        }
+        Ok(())
     }
 
-    /// The wanted versions of a root, in their order of arrival.
+    /// The wanted versions of a root, in their order of arrival. Every wanted path contains `mentioned`.
     pub fn versions(
         &self,
         org: OrgId,
         root: RootId,
+        mentioned: &[u8],
         is_wanted: impl Fn(&RelPath, &Version<Content>) -> bool,
     ) -> Result<Vec<PastVersion>> {
         let (mut found, mut replacements) = (Vec::new(), HashMap::<(RelPath, VersionId), Publication>::new());
         self.each_batch(
             org,
             |topic| topic == Topic::Manifest(root),
+            mentioned,
             |batch, dates| {
                 let published = Publication { signed_at: batch.signed_at, seen_at: dates.first_seen_at };
                 for record in batch.records {
@@ -99,7 +110,7 @@ impl Ledger {
             topic == Topic::Profile
                 || matches!(topic, Topic::Manifest(id) if root.is_none_or(|root| root == id))
         };
-        self.each_batch(org, is_wanted, |batch, BatchDates { dated_at, .. }| {
+        self.each_batch(org, is_wanted, b"", |batch, BatchDates { dated_at, .. }| {
             if batch.signed_at <= time {
                 then.apply(batch, Arrival { dated_at, now: dated_at, is_forked: false });
             }

@@ -101,7 +101,7 @@ impl History {
                     org.resolve(root, &name).map_or(name, |(path, _)| org.names.paths.path(root.top, path));
                 Ok::<_, Error>((address, root.id, path))
             })?;
-            let versions = ledger.versions(address.org, root, |other, _| *other == path)?;
+            let versions = ledger.versions(address.org, root, path.as_bytes(), |other, _| *other == path)?;
             ledger.read_blocking(|state, now| {
                 let (org, root) = address.find(&state.views)?;
                 if versions.is_empty() {
@@ -280,7 +280,7 @@ fn find_old(
 
     let mut cleared = Cleared::new();
     for (&root, &(keep, pruned_before)) in &all {
-        for past in ledger.versions(*org, root, |_, version| version.body != Body::Deleted)? {
+        for past in ledger.versions(*org, root, b"", |_, version| version.body != Body::Deleted)? {
             if !is_old(&past, keep, now) {
                 past.version.body.content().inspect(|content| _ = contents.remove(content));
             } else if roots.contains(&root)

@@ -44,7 +44,7 @@ pub fn recall(ledger: &Ledger, disk: Arc<dyn Disk>, folder: &FolderSetup) -> Res
             (path::join(inside, listed.path.as_bytes()), Past { listed, same: None, own: None })
         });
     let pasts = RefCell::new(pasts.collect::<BTreeMap<_, _>>());
-    ledger.versions(folder.org, root, |path, version| {
+    ledger.versions(folder.org, root, b"", |path, version| {
         if let Some(past) = pasts.borrow_mut().get_mut(path.as_bytes()) {
             let is_own = version.stamp.author == ledger.me();
             for (latest, fits) in

@@ -18,6 +18,9 @@ pub(super) use self::{assets::Assets, lexicon::Lexicon};
 use super::{FileRef, OrgView};
 use crate::tables::PathIdx;
 
+/// With fewer hits than one in this many paths, climbing from each is quicker than going down from folders.
+const FEW_HITS_IN: usize = 16;
+
 /// How many of the query's words are in a file's own name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tier {
@@ -121,9 +124,15 @@ impl OrgView {
             hits &= self.set_of(self.roots.iter().flat_map(|root| self.assets(root).of_kind(&query.kinds)));
         }
         let (mut all_in_name, mut some_in_name) = (hits.clone(), self.set_of([]));
-        // Words of several pieces are checked name by name, so they come when few hits are left.
-        for word in query.words.iter().sorted_by_key(|word| lexicon::pieces(word.as_bytes()).count()) {
-            let named = self.named_with(word, &hits);
+        let is_one_piece = |word: &str| lexicon::pieces(word.as_bytes()).nth(1).is_none();
+        let words =
+            query.words.iter().map(|word| (word, is_one_piece(word).then(|| self.named_with(word, &hits))));
+        // A word that names a folder, or has several pieces, costs less once few hits are left.
+        let cost = |named: &Option<FixedBitSet>| {
+            named.as_ref().map_or(2, |named| u8::from(!named.is_disjoint(&self.names.folders)))
+        };
+        for (word, named) in words.sorted_by_cached_key(|(_, named)| cost(named)) {
+            let named = named.unwrap_or_else(|| self.named_with(word, &hits));
             all_in_name &= &named;
             some_in_name |= &named;
             if !self.slug().contains(word) {
@@ -168,10 +177,20 @@ impl OrgView {
         )
     }
 
-    /// Adds to some paths all that lies under them.
-    fn with_contents(&self, mut paths: FixedBitSet) -> FixedBitSet {
+    /// Adds to some paths what lies under them: all of that in `among`, and perhaps more.
+    fn with_contents(&self, mut paths: FixedBitSet, among: &FixedBitSet) -> FixedBitSet {
+        let folders = &paths & &self.names.folders;
+        if folders.is_clear() {
+            return paths;
+        } else if among.count_ones(..) < among.len() / FEW_HITS_IN {
+            let is_inside = |&path: &PathIdx| {
+                self.names.paths.climb(PathIdx::TOP, path).any(|above| folders[above.bit()])
+            };
+            paths.extend(paths_in(among.ones()).filter(is_inside).map(PathIdx::bit));
+            return paths;
+        }
         let mut covered = self.set_of([]);
-        for folder in paths_in((&paths & &self.names.folders).ones()) {
+        for folder in paths_in(folders.ones()) {
             if !covered[folder.bit()] {
                 self.names.paths.under(folder).for_each(|path| covered.insert(path.bit()));
             }
@@ -187,14 +206,15 @@ impl OrgView {
         let roots =
             self.roots.iter().filter(|root| finder.find(self.assets(root).root_name.as_bytes()).is_some());
         named.extend(roots.map(|root| root.top.bit()));
-        let mut found = self.with_contents(named);
+        let mut found = self.with_contents(named, among);
         found.extend(
             self.roots.iter().flat_map(|root| self.assets(root).with_word(&finder)).map(PathIdx::bit),
         );
         if word.contains('/') {
             let parts = word.split('/').filter(|part| !part.is_empty());
-            let candidates = parts
-                .fold(among.clone(), |left, part| &left & &self.with_contents(self.named_with(part, among)));
+            let candidates = parts.fold(among.clone(), |left, part| {
+                &left & &self.with_contents(self.named_with(part, among), among)
+            });
             let whole =
                 |path| self.root_of(path).map(|root| fold(self.names.paths.path(root.top, path).as_bytes()));
             found |= self.set_of(
