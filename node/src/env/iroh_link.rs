@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use surety_proto::{batch::Identity, ids::HolderId, limits, name::Address};
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{Notify, Semaphore, mpsc, oneshot},
     time::{sleep, timeout},
 };
 
@@ -46,6 +46,7 @@ pub struct IrohLink {
     relay: Option<RelayUrl>,
     tasks: Tasks,
     book: Mutex<HashMap<HolderId, Contact>>,
+    expected: Notify,
     connections: Mutex<HashMap<HolderId, Connection>>,
     requests: mpsc::Sender<Incoming>,
     inbox: tokio::sync::Mutex<mpsc::Receiver<Incoming>>,
@@ -110,6 +111,7 @@ impl IrohLink {
             relay,
             tasks: tasks.clone(),
             book: Mutex::default(),
+            expected: Notify::new(),
             connections: Mutex::default(),
             requests,
             inbox: inbox.into(),
@@ -163,10 +165,21 @@ impl IrohLink {
         }
     }
 
+    /// Returns as soon as the stranger is a member, so that it takes no other's place.
     async fn put_up_with(&self, connection: Connection) {
-        let _ = timeout(PATIENCE, connection.closed()).await;
-        if !self.book.lock().contains_key(&holder_of(&connection)) {
-            connection.close(0u32.into(), b"not a member");
+        let is_member = async {
+            loop {
+                let expected = self.expected.notified();
+                if self.book.lock().contains_key(&holder_of(&connection)) {
+                    break;
+                }
+                expected.await;
+            }
+        };
+        tokio::select! {
+                       biased;
+                       () = is_member => {}
+                       _ = timeout(PATIENCE, connection.closed()) => connection.close(0u32.into(), b"not a member"),
         }
     }
 
@@ -287,6 +300,7 @@ impl Link for IrohLink {
 
     fn expect(&self, peer: HolderId, addresses: Vec<Address>) {
         self.book.lock().entry(peer).or_default().addresses = addresses;
+        self.expected.notify_waiters();
     }
 
     fn forget(&self, peer: HolderId) {
@@ -327,5 +341,34 @@ impl Link for IrohLink {
 
     async fn accept(&self) -> Option<Incoming> {
         self.inbox.lock().await.recv().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn link(number: u8) -> (HolderId, Arc<IrohLink>) {
+        let (identity, address) = (Identity::from_secret(&[number; 32]), (Ipv4Addr::LOCALHOST, 0).into());
+        let link = IrohLink::bind(&identity, Some(address), 0, Vec::new(), None, Tasks::in_line());
+        (identity.id(), link.await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn strangers_that_became_members_leave_their_places_to_others() {
+        let (owner, answering) = link(0).await;
+        let (addresses, mut members) = (answering.addresses(), Vec::new());
+        tokio::spawn(async move {
+            while let Some(Incoming { from, request, respond }) = answering.accept().await {
+                answering.expect(from, Vec::new());
+                let _ = respond.send(request);
+            }
+        });
+        for number in 1..=STRANGERS as u8 + 1 {
+            let (_, joining) = link(number).await;
+            joining.expect(owner, addresses.clone());
+            assert_eq!(joining.call(owner, "join".into()).await, Ok("join".into()), "{number}");
+            members.push(joining);
+        }
     }
 }
