@@ -26,11 +26,23 @@ pub fn printable(raw: impl AsRef<[u8]>) -> String {
 /// The text without its letter case and Unicode form, as in Unicode's compatibility
 /// caseless match. It is composed again, so that "e" is not found in "é".
 pub fn fold(raw: impl AsRef<[u8]>) -> String {
-    let text = String::from_utf8_lossy(raw.as_ref());
-    if text.is_ascii() {
-        return text.to_ascii_lowercase();
+    let raw = raw.as_ref();
+    if raw.is_ascii() {
+        return String::from_utf8(raw.to_ascii_lowercase()).unwrap_or_default();
     }
-    text.nfd().default_case_fold().nfkd().default_case_fold().nfkc().collect()
+    let mut folded = String::with_capacity(raw.len());
+    // Nothing combines with an ASCII character that follows it, so only the runs between those need Unicode's tables.
+    for run in raw.chunk_by(|_, next| !next.is_ascii()) {
+        match run {
+            [byte] if byte.is_ascii() => folded.push(byte.to_ascii_lowercase().into()),
+            _ => folded.extend(fold_by_tables(&String::from_utf8_lossy(run))),
+        }
+    }
+    folded
+}
+
+fn fold_by_tables(text: &str) -> impl Iterator<Item = char> {
+    text.nfd().default_case_fold().nfkd().default_case_fold().nfkc()
 }
 
 /// The two API fields of a path: its text, and its bytes if the text loses any.
@@ -59,6 +71,12 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn folding_by_runs_equals_folding_the_whole(text in r"([AEIaK .]|[\u{300}-\u{345}]|[À-ſ]|\PC){0,12}", stray: Vec<u8>) {
+            let raw = [text.as_bytes(), &stray].concat();
+            prop_assert_eq!(fold(&raw), fold_by_tables(&String::from_utf8_lossy(&raw)).collect::<String>());
+        }
 
         #[test]
         fn any_name_prints_safely_and_keeps_its_bytes(raw: Vec<u8>) {

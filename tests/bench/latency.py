@@ -56,7 +56,9 @@ def measure(place: Scratch, random: Random) -> None:
     desk.run("pin", "home/all", data.top)
     laptop.run("pin", "home/all", place.top / "there")
     desk.run("sync")
-    table.at_most("One challenge of a large file, over gRPC", desk.probe("challenge", "home/all/take", runs=21)["whole"], 0.01)
+    table.at_most(
+        "One challenge of a large file, over gRPC", desk.probe("challenge", "home/all/take", runs=21)["whole"], 0.01
+    )
     table.note("…by `surety challenge`", table.shown(desk.time("challenge", "home/all/take", runs=21)))
 
     def edits(there: Path) -> list[Cost]:

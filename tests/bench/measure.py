@@ -23,12 +23,20 @@ class Cost:
     wall: float
     # By process. Commands that have ended are added up under one name.
     cpus: dict[str, float]
-    # Of the largest process, other than an S3 server.
-    peak_bytes: int
+    peaks: dict[str, int]
 
     @property
     def cpu(self) -> float:
         return sum(self.cpus.values())
+
+    @property
+    def peak_bytes(self) -> int:
+        """Of the largest process, other than an S3 server."""
+        return max(peak for name, peak in self.peaks.items() if name != "minio")
+
+    def without(self, *idle: str) -> "Cost":
+        cpus = {name: cpu for name, cpu in self.cpus.items() if name not in idle}
+        return Cost(self.wall, cpus, {name: self.peaks[name] for name in cpus})
 
 
 class Daemon:
@@ -109,8 +117,8 @@ class Scratch:
             walls.append(time.perf_counter() - began)
         cpus = {name: (daemon.cpu() - before.get(name, 0)) / runs for name, daemon in self.daemons.items()}
         cpus["commands"] = (cpu_of_ended() - ended) / runs
-        peaks = [daemon.memory("VmHWM") for name, daemon in self.daemons.items() if name != "minio"]
-        return Cost(statistics.median(walls), cpus, max([self.peak_bytes, *peaks]))
+        peaks = {name: daemon.memory("VmHWM") for name, daemon in self.daemons.items()}
+        return Cost(statistics.median(walls), cpus, peaks | {"commands": self.peak_bytes})
 
     def time(self, *command: Word, runs: int = 1) -> Cost:
         return self.cost(lambda: self.run(*command, keeps_output=False), runs)

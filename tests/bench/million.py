@@ -13,6 +13,9 @@ from rack import BUILD, Node, Web
 QUERIES = {"lead 2006": 1.5e-3, "lead": 1.5e-3, "velvet snare 2311": 1.5e-3, '"v lead dbl" café': 1.5e-3, "zzyzx": 2e-4}
 
 
+HOLDERS = ("nas", "backup", "offsite")
+
+
 def fill(place: Scratch, studio: Path, files: int) -> tuple[Node, Node]:
     nas, orgs = Node(place, "nas").start(), sorted(org.name for org in (studio / "nas").iterdir())
     for org in orgs:
@@ -20,7 +23,7 @@ def fill(place: Scratch, studio: Path, files: int) -> tuple[Node, Node]:
     roots = sorted(studio.glob("nas/*/*"))
     held = place.cost(lambda: [nas.run("hold", f"{root.parent.name}/{root.name}", root) for root in roots])
     table.note(f"Hold {len(roots)} roots, in turn", table.shown(held))
-    for name in ("backup", "offsite"):
+    for name in HOLDERS[1:]:
         mirror = Node(place, name).start()
         for org in orgs:
             mirror.join(nas, org).run("mirror", org, studio / name / org)
@@ -54,11 +57,13 @@ def ask(laptop: Node, studio: Path) -> None:
         index = place.top / "plocate.db"
         place.run("updatedb", "-l", "no", "--prunepaths", "", "--prunefs", "", "-U", studio / "nas", "-o", index)
         for query in ("lead 2006", "lead"):
-            theirs = place.time("plocate", "-d", index, "-i", "-c", *query.split(), runs=5)
-            table.beside(f"`surety search {query}`", laptop.time("search", query, runs=21), "plocate", theirs, 5)
+            theirs = place.time("plocate", "-d", index, "-i", "-c", *query.split(), runs=5).without(*place.daemons)
+            ours = laptop.time("search", query, runs=21).without(*HOLDERS)
+            table.beside(f"`surety search {query}`", ours, "plocate", theirs, 5)
     status = laptop.json("status")
-    table.within("`surety copies`", laptop.time("copies", runs=21), 0.02)
-    table.within("A scrape of `/metrics`", place.cost(partial(Web(status["metrics"]).ask, "/metrics"), 21), 0.02)
+    table.within("`surety copies`", laptop.time("copies", runs=21).without(*HOLDERS), 0.02)
+    scrape = place.cost(partial(Web(status["metrics"]).ask, "/metrics"), 21)
+    table.within("A scrape of `/metrics`", scrape.without(*HOLDERS), 0.02)
     table.at_most("The registry on disk", status["registry_bytes"], 120e6, table.megabytes)
 
 
@@ -69,13 +74,13 @@ def first_answers(node: Node) -> None:
 
 def measure(place: Scratch, seed: int, files: int, kept_in: Path | None) -> None:
     studio = (kept_in or place.top).resolve() / f"studio-{seed}-{files}"
-    for holder in ("nas", "backup", "offsite"):
+    for holder in HOLDERS:
         if not (studio / holder).exists():
             place.run(BUILD / "examples" / "studio", studio / holder, "--seed", seed, "--files", files)
     nas, laptop = fill(place, studio, files)
     rest(place)
     ask(laptop, studio)
-    find = place.time("find", studio / "nas", "-printf", "%s", runs=3)
+    find = place.time("find", studio / "nas", "-printf", "%s", runs=3).without(*place.daemons)
     table.beside("A walk that finds no change", nas.time("sync", runs=3), "find", find, 1 / 1.5)
     place.stop(*place.daemons)
     for node, role in ((laptop, "with no bytes"), (nas, "the holder")):

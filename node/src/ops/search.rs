@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use rayon::prelude::*;
 use surety_proto::{
     api,
     confidence::Confidence,
@@ -95,7 +96,10 @@ impl Search {
                 .orgs(state)
                 .map(|org| (caller.label(state, org), org))
                 .sorted_by(|left, right| left.0.cmp(&right.0));
-            let found = orgs.map(|(label, org)| (org.search(&label, &query), label, org)).collect_vec();
+            // Without words, a search is over before another thread would wake.
+            let orgs_per_thread = if query.words.is_empty() { usize::MAX } else { 1 };
+            let orgs = orgs.collect_vec().into_par_iter().with_min_len(orgs_per_thread);
+            let found: Vec<_> = orgs.map(|(label, org)| (org.search(&label, &query), label, org)).collect();
             let (mut total, mut hits) = (0, Vec::new());
             for (tier, (matches, label, org)) in Tier::IN_ORDER.into_iter().cartesian_product(&found) {
                 let (count, skipped) = (matches.count(tier), first.saturating_sub(total));
