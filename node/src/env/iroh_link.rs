@@ -177,9 +177,9 @@ impl IrohLink {
             }
         };
         tokio::select! {
-                       biased;
-                       () = is_member => {}
-                       _ = timeout(PATIENCE, connection.closed()) => connection.close(0u32.into(), b"not a member"),
+            biased;
+            () = is_member => {}
+            _ = timeout(PATIENCE, connection.closed()) => connection.close(0u32.into(), b"not a member"),
         }
     }
 
