@@ -177,9 +177,10 @@ fn prepare_to_serve() {
 #[cfg(target_env = "gnu")]
 #[allow(unsafe_code)]
 fn keep_returning_memory() {
-    for threshold in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+    // A part of an upload is thus not mapped anew each time.
+    for (threshold, bytes) in [(libc::M_TRIM_THRESHOLD, 8 << 20), (libc::M_MMAP_THRESHOLD, 16 << 20)] {
         // SAFETY: it takes no pointer, and no other thread runs yet.
-        unsafe { libc::mallopt(threshold, 8 << 20) };
+        unsafe { libc::mallopt(threshold, bytes) };
     }
     std::thread::spawn(|| {
         loop {

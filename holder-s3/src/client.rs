@@ -175,7 +175,7 @@ impl Clients {
                 .region(region.clone())
                 .credentials_provider(keyring.clone())
                 .identity_cache(IdentityCache::no_cache())
-                // Many servers refuse the SDK's own checksums. Every write has a Content-MD5.
+                // Many servers refuse the SDK's own checksums. Every write has one that the server takes.
                 .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
                 .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
                 // It takes a slow reader for a stalled server.

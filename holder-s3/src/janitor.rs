@@ -11,7 +11,12 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{layout::base_under, notes::Notebook, objects::Objects, tenure::Tenure};
+use crate::{
+    layout::base_under,
+    notes::Notebook,
+    objects::{Checksum, Objects},
+    tenure::Tenure,
+};
 
 const LIST_EVERY: Duration = Duration::from_hours(24);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -31,6 +36,7 @@ pub struct Parts {
     janitor: Arc<Janitor>,
     pub key: String,
     pub id: String,
+    pub checksum: Checksum,
 }
 
 impl Drop for Parts {
@@ -65,10 +71,10 @@ impl Janitor {
         janitor
     }
 
-    pub async fn begin(self: &Arc<Self>, key: &str) -> Result<Parts> {
+    pub async fn begin(self: &Arc<Self>, key: &str, checksum: Checksum) -> Result<Parts> {
         self.busy.lock().push(key.to_owned());
-        let mut parts = Parts { janitor: self.clone(), key: key.to_owned(), id: String::new() };
-        parts.id = self.objects.begin_parts(key).await?;
+        let mut parts = Parts { janitor: self.clone(), key: key.to_owned(), id: String::new(), checksum };
+        parts.id = self.objects.begin_parts(key, checksum).await?;
         self.note((parts.key.clone(), parts.id.clone()), true).await.map(|()| parts)
     }
 

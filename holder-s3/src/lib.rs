@@ -13,6 +13,7 @@ mod health;
 
 mod credentials;
 
+mod checksums;
 mod client;
 
 mod objects;

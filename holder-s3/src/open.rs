@@ -79,6 +79,7 @@ fn store_of(tenure: Arc<Tenure>, objects: &Arc<Objects>, keys: Option<Keys>, tas
 
         tenure,
         janitor: None,
+        checksums: Default::default(),
         tasks: tasks.clone(),
         random: Random::from_system(),
         memory: Arc::new(Semaphore::new(UPLOAD_BYTES)),

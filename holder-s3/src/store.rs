@@ -22,6 +22,7 @@ use tokio::{
 };
 
 use crate::{
+    checksums::Checksums,
     fault::Fault,
     janitor::Janitor,
     layout::Layout,
@@ -43,6 +44,7 @@ pub struct Store {
 
     /// None in a restore, which writes nothing.
     pub janitor: Option<Arc<Janitor>>,
+    pub checksums: Checksums,
     pub tasks: Tasks,
     pub random: Random,
     pub memory: Arc<Semaphore>,

@@ -14,7 +14,7 @@ use surety_proto::{
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::{
-    fault::Fault,
+    fault::{Fault, Kind},
     janitor::Parts,
     layout::{BLOBS, LEAVES},
     objects::{Payload, REQUESTS_AT_ONCE, SentPart},
@@ -69,7 +69,9 @@ impl Sending {
             store.janitor.as_ref().ok_or_else(|| io::Error::other("a restore only reads the bucket"))?;
         store.tenure.require().map_err(io::Error::other)?;
         let has_parts = merkle::chunk_count(content.size) > chunks_per_part(content.size);
-        let parts = has_parts.then(|| wait(&store.tasks, janitor.begin(&key)).map(Arc::new)).transpose()?;
+        let parts = has_parts
+            .then(|| wait(&store.tasks, store.checksums.begin(&store.objects, janitor, &key)).map(Arc::new))
+            .transpose()?;
         let cipher = store.layout.cipher(&key);
         Ok(Self {
             shelf,
@@ -101,7 +103,8 @@ impl Sending {
         }
         let (store, number) = (self.shelf.store.clone(), (self.sent.len() + self.sending.len() + 1) as i32);
         let send = async move {
-            let (payload, _room) = (store.tasks.blocking(move || Payload::of(bytes)).await, room);
+            let checksum = parts.checksum;
+            let (payload, _room) = (store.tasks.blocking(move || Payload::new(bytes, checksum)).await, room);
             store.objects.put_part(&parts.key, &parts.id, number, payload).await
         };
         self.sending.push_back(spawn(&self.shelf.store, send));
@@ -124,7 +127,12 @@ impl Sending {
             while let Some(sent) = self.sending.try_next().await.map_err(stopping)? {
                 self.sent.push(sent?);
             }
-            etag = store.objects.join_parts(&parts.key, &parts.id, std::mem::take(&mut self.sent)).await?;
+            let joined =
+                store.objects.join_parts(&parts.key, &parts.id, std::mem::take(&mut self.sent)).await;
+            if let Err(Fault { kind: Kind::Odd | Kind::Unsupported, .. }) = joined {
+                store.checksums.note_refusal().await;
+            }
+            etag = joined?;
             parts.close().await?;
         }
         let chunk = store.random.below(leaves.len() as u64);

@@ -14,7 +14,7 @@ use surety_node::{env::Tasks, error::Result};
 pub use self::{
     list::Object,
     read::Reading,
-    write::{Payload, SentPart},
+    write::{Checksum, Payload, SentPart},
 };
 #[cfg(test)]
 pub use self::{list::decoded, read::extent};
@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// Small requests wait on the server, so this many are made at once.
-pub const REQUESTS_AT_ONCE: usize = 32;
+pub const REQUESTS_AT_ONCE: usize = 64;
 
 pub struct Objects {
     pub at: Location,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
 use bytes::Bytes;
 use data_encoding::BASE64;
 use itertools::Itertools;
@@ -19,14 +19,43 @@ const WRITING: &str = "write objects";
 #[derive(Clone)]
 pub struct Payload {
     bytes: Bytes,
-    md5: [u8; 16],
+    sum: Sum,
+}
+
+/// Every server takes MD5. CRC-32C takes a twentieth of the time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Checksum {
+    Md5,
+    Crc32c,
+}
+
+#[derive(Clone, Copy)]
+enum Sum {
+    Md5([u8; 16]),
+    Crc32c(u32),
 }
 
 impl Payload {
     /// It hashes the bytes, so many of them block.
-    pub fn of(bytes: impl Into<Bytes>) -> Self {
+    pub fn new(bytes: impl Into<Bytes>, checksum: Checksum) -> Self {
         let bytes = bytes.into();
-        Self { md5: Md5::digest(&bytes).into(), bytes }
+        let sum = match checksum {
+            Checksum::Md5 => Sum::Md5(Md5::digest(&bytes).into()),
+            Checksum::Crc32c => Sum::Crc32c(crc_fast::crc32_iscsi(&bytes)),
+        };
+        Self { bytes, sum }
+    }
+
+    pub fn of(bytes: impl Into<Bytes>) -> Self {
+        Self::new(bytes, Checksum::Md5)
+    }
+
+    /// The header for an MD5, and that for a CRC.
+    fn headers(&self) -> (Option<String>, Option<String>) {
+        match self.sum {
+            Sum::Md5(md5) => (Some(BASE64.encode(&md5)), None),
+            Sum::Crc32c(crc) => (None, Some(BASE64.encode(&crc.to_be_bytes()))),
+        }
     }
 }
 
@@ -56,16 +85,20 @@ impl Objects {
         payload: Payload,
     ) -> Result<Option<String>, Fault> {
         let request = self.clients.patient.put_object().bucket(&self.at.bucket).key(key);
+        let (md5, crc) = payload.headers();
         let request =
-            request.set_if_none_match(etag.map(str::to_owned)).content_md5(BASE64.encode(&payload.md5));
-        // The signature covers the MD5, which spares a second hash of the body.
+            request.set_if_none_match(etag.map(str::to_owned)).set_content_md5(md5).set_checksum_crc32_c(crc);
+        // The signature covers the checksum, which spares a second hash of the body.
         let request = request.body(payload.bytes.into()).customize().disable_payload_signing();
         self.ask(WRITING, request.send(), |answer| Ok(bare(answer.e_tag()))).await
     }
 
     /// Gives the upload's id.
-    pub async fn begin_parts(&self, key: &str) -> Result<String, Fault> {
-        let request = self.clients.quick.create_multipart_upload().bucket(&self.at.bucket).key(key).send();
+    pub async fn begin_parts(&self, key: &str, checksum: Checksum) -> Result<String, Fault> {
+        let request = self.clients.quick.create_multipart_upload().bucket(&self.at.bucket).key(key);
+        let request = request
+            .set_checksum_algorithm((checksum == Checksum::Crc32c).then_some(ChecksumAlgorithm::Crc32C))
+            .send();
         self.ask(WRITING, request, |answer| answer.upload_id.ok_or("gives an upload no id")).await
     }
 
@@ -78,18 +111,29 @@ impl Objects {
         payload: Payload,
     ) -> Result<SentPart, Fault> {
         let request = self.clients.patient.upload_part().bucket(&self.at.bucket).key(key).upload_id(id);
-        let request =
-            request.part_number(number).content_md5(BASE64.encode(&payload.md5)).body(payload.bytes.into());
+        let (md5, crc) = payload.headers();
+        let request = request
+            .part_number(number)
+            .set_content_md5(md5)
+            .set_checksum_crc32_c(crc.clone())
+            .body(payload.bytes.into());
         let sent = self.ask(WRITING, request.customize().disable_payload_signing().send(), |answer| {
             let etag = answer.e_tag.ok_or("gives a part no ETag")?;
-            let is_etag_its_md5 =
-                bare(Some(&etag)).is_some_and(|etag| etag.eq_ignore_ascii_case(&hex::encode(payload.md5)));
-            Ok(SentPart {
-                receipt: CompletedPart::builder().part_number(number).e_tag(etag).build(),
-                is_etag_its_md5,
-            })
+            let is_etag_its_md5 = matches!((payload.sum, bare(Some(&etag))), (Sum::Md5(md5), Some(etag)) if etag.eq_ignore_ascii_case(&hex::encode(md5)));
+            let receipt = CompletedPart::builder().part_number(number).e_tag(etag).set_checksum_crc32_c(crc).build();
+            Ok(SentPart { receipt, is_etag_its_md5 })
         });
         sent.await
+    }
+
+    /// Whether the server refuses a part with a wrong CRC, and takes it with the right one.
+    pub async fn checks_crcs(&self, key: &str, id: &str) -> Result<bool, Fault> {
+        let right = Payload::new(&b"trial"[..], Checksum::Crc32c);
+        match self.put_part(key, id, 1, Payload { bytes: Bytes::from_static(b"error"), ..right }).await {
+            Ok(_) => Ok(false),
+            Err(Fault { kind: Kind::Odd, .. }) => self.put_part(key, id, 1, right).await.map(|_| true),
+            Err(fault) => Err(fault),
+        }
     }
 
     pub async fn join_parts(

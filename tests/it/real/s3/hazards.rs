@@ -1,15 +1,16 @@
 //! Servers that lose objects, lie, throttle and fail.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use hyper::Method;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
     on_each_server,
     proxy::{Asked, Deed},
-    servers::{KEY, RUNTIME, SECRET},
+    servers::{KEY, Kind, RUNTIME, SECRET},
     site::{MIB, Site, bucket_copy, trouble},
 };
 use crate::{
@@ -25,7 +26,7 @@ on_each_server!([Plain, Sealed]:
     a_dead_managers_parts_are_aborted,
     a_deletion_that_lands_late_takes_no_copy_that_counts,
 );
-on_each_server!([Plain]: expired_credentials_are_read_again);
+on_each_server!([Plain]: expired_credentials_are_read_again, parts_have_a_crc_only_if_the_server_checks_and_joins_them);
 
 fn is_blob_read(asked: &Asked) -> bool {
     asked.method() == Method::GET && asked.uri().path().contains("/blobs/")
@@ -220,6 +221,57 @@ fn uploads_suit_a_strict_server_and_a_changed_body_is_refused(site: Site) {
     assert!(parts.map(|part| part.body_bytes).all_equal_value().is_ok_and(|size| size >= 5 * MIB));
 }
 
+fn parts_have_a_crc_only_if_the_server_checks_and_joins_them(site: Site) {
+    const CRC: &str = "x-amz-checksum-crc32c";
+    #[derive(Debug, Clone, Copy, PartialEq)]
+    enum Server {
+        AsItIs,
+        IgnoresCrcs,
+        CannotJoin,
+    }
+    let nas = site.nas(&[100]);
+    let mut manager = site.manager("cloud", &nas, &["--backup"]);
+    for (server, files) in [Server::AsItIs, Server::IgnoresCrcs, Server::CannotJoin].into_iter().zip(2..) {
+        let (crcs, mut is_spoilt) = (Arc::new(Mutex::new(Vec::new())), false);
+        let noted = crcs.clone();
+        manager.stop();
+        site.proxy.set(move |asked| {
+            let has_crc = asked.headers().contains_key(CRC);
+            if asked.body().len() > MIB {
+                noted.lock().push(has_crc);
+                if !std::mem::replace(&mut is_spoilt, true) {
+                    *asked.body_mut() = asked.body().iter().map(|byte| !byte).collect();
+                }
+            }
+            match server {
+                Server::IgnoresCrcs => {
+                    [CRC, "x-amz-checksum-algorithm"]
+                        .iter()
+                        .for_each(|name| _ = asked.headers_mut().remove(*name));
+                    Deed::PassChanged
+                }
+                Server::CannotJoin if memchr::memmem::find(asked.body(), b"<ChecksumCRC32C>").is_some() => {
+                    Deed::Refuse(400, "InvalidPart")
+                }
+                _ => Deed::Pass,
+            }
+        });
+        write(site.file(files), bytes_of(files, 10 * MIB));
+        nas.json(&["sync"]);
+        manager.start_as(site.command(), &["--backup"]);
+        until("it is uploaded", || {
+            manager.run(&["sync"]).status.success() && nas.spread() == json!({ "2": files })
+        });
+        assert_eq!(manager.json(&["scrub"])["damaged_files"], 0, "{server:?}");
+        let (crcs, checks_crcs) = (crcs.lock(), site.server.kind != Kind::Seaweed);
+        match server {
+            Server::AsItIs => assert_eq!(crcs.iter().all_equal_value(), Ok(&checks_crcs)),
+            Server::IgnoresCrcs => assert!(!crcs.contains(&true)),
+            Server::CannotJoin => assert_eq!((crcs.first(), crcs.last()), (Some(&checks_crcs), Some(&false))),
+        }
+    }
+}
+
 fn a_dead_managers_parts_are_aborted(site: Site) {
     let nas = site.nas(&[20 * MIB]);
     site.proxy
@@ -227,7 +279,7 @@ fn a_dead_managers_parts_are_aborted(site: Site) {
     let mut manager = site.manager("cloud", &nas, &["--backup"]);
     let mut part = None;
     until("a part is sent", || {
-        part = site.proxy.take_seen().into_iter().find(|seen| seen.uri.contains("partNumber="));
+        part = site.proxy.take_seen().into_iter().find(|seen| seen.uri.contains("partNumber=2"));
         part.is_some()
     });
     let url = url::Url::parse(&format!("http://s3{}", part.unwrap().uri)).unwrap();
