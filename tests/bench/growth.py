@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
+from shutil import which
 from urllib.parse import quote
 
+import bucket
 import corpus
 import table
 from corpus import Corpus, Plan
@@ -21,6 +23,9 @@ SHAPES: dict[str, Callable[[int], tuple[Plan, int]]] = {
     "deep": lambda scale: (corpus.deep(scale * 25), 2),
     "holders": lambda scale: (corpus.tiny(2000), scale * 5),
 }
+# A bucket sees neither folders nor holders, and 200,000 objects take MinIO a quarter of an hour.
+IN_BUCKET = ("huge", "deep")
+BUCKET_JOBS = ("Upload to an encrypted bucket", "`scrub` of that bucket", "`s3 restore`")
 RUNS = 5
 
 Times = Iterator[tuple[str, float]]
@@ -104,11 +109,17 @@ def column(shape: str, scale: int, random: Random) -> dict[str, str]:
     with scratch() as place:
         data, peaks = corpus.write(place.top / "data", plan, random), list[int]()
         cells = {name: table.seconds(span) for name, span in features(place, data, holders, peaks)}
+        if shape in IN_BUCKET and which("minio") and which("rclone"):
+            place.stop(*place.daemons)
+            place.remove("nas", "keeper")
+            costs = bucket.surety(place, data, is_encrypted=True)
+            cells |= {name: table.seconds(cost.wall) for name, cost in zip(BUCKET_JOBS, costs)}
+            peaks += [cost.peak_bytes for cost in costs]
         return cells | {"Peak memory": table.megabytes(max(peaks))}
 
 
 def measure(shapes: list[str], random: Random) -> None:
     pairs = [[column(shape, scale, random) for scale in (1, 10)] for shape in shapes]
     table.heading("The usual size → ten times that", "Job", *shapes)
-    for job in pairs[0][0]:
-        table.row(job, *(f"{usual[job]} → {tenfold[job]}" for usual, tenfold in pairs))
+    for job in max((usual for usual, _ in pairs), key=len):
+        table.row(job, *(f"{usual[job]} → {tenfold[job]}" if job in usual else "" for usual, tenfold in pairs))
