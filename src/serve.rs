@@ -25,15 +25,11 @@ pub async fn run(data: PathBuf, options: Options, mut usual: Vec<PathBuf>) -> Re
                 .and_then(|home| home.require_use(Use::Serve).map(|()| home))
                 .map_err(failure_of)?,
         );
-        // The node's is waited for even if it is not there yet.
-        usual = usual
-            .into_iter()
-            .enumerate()
-            .filter(|(place, dir)| *place == 0 || dir.exists())
-            .map(|(_, dir)| dir)
-            .collect();
-        let settings =
-            options.over(home.config(TEMPLATE, &["nodes"]).map_err(failure_of)?, home.dir(), usual)?;
+        let file: Options = home.config(TEMPLATE, &["nodes"]).map_err(failure_of)?;
+        // With no other node to ask, the first is waited for even if it is not there yet.
+        let awaited = usual.first().cloned().filter(|_| file.nodes.is_empty());
+        usual.retain(|dir| dir.exists() || Some(dir) == awaited.as_ref());
+        let settings = options.over(file, home.dir(), usual)?;
         let certificate = home.certificate(settings.listen, settings.tls.as_ref()).map_err(failure_of)?;
         let (api_key, saving) = (home.api_key(&Random::from_system()).map_err(failure_of)?, home.clone());
         let save = Arc::new(move |tokens: &[u8]| saving.save_tokens(tokens).map_err(failure_of));
@@ -51,7 +47,7 @@ pub async fn run(data: PathBuf, options: Options, mut usual: Vec<PathBuf>) -> Re
     let ((address, listener), certificate, gate, settings, home) = open.await?;
     let (scheme, publishing) = (if certificate.is_some() { "https" } else { "http" }, home.clone());
     let ready = async move {
-        let api_key = shown(&publishing.dir().join("api_key"));
+        let api_key = shown(&publishing.dir().join(surety_proto::door::API_KEY_FILE));
         let published =
             off_runtime(move || publishing.publish_api_address(address).map_err(failure_of)).await?;
         tracing::info!("the pages are at {scheme}://{address}; sign in with the token in {api_key}");

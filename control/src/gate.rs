@@ -28,8 +28,7 @@ impl Fingerprint {
     }
 
     pub fn of_bearer(authorization: Option<&[u8]>) -> Option<Self> {
-        let (scheme, token) = authorization?.split_at_checked("bearer ".len())?;
-        scheme.eq_ignore_ascii_case(b"bearer ").then(|| Self::of(token))
+        surety_proto::door::bearer(authorization).map(Self::of)
     }
 }
 

@@ -14,7 +14,8 @@ scrape_configs:
     static_configs:
       - targets: ["127.0.0.1:7463"]
 
-  # On another machine it has TLS, and needs `surety token create prometheus --role metrics`.
+  # On another machine it has TLS. The certificate is in the data directory of `serve`, which also makes the token:
+  #   sudo -u surety surety --data /var/lib/surety/serve token create prometheus --role metrics
   # - job_name: surety-remote
   #   scheme: https
   #   authorization:

@@ -1,5 +1,7 @@
 //! The one error type. Its kind decides the gRPC status, and so the exit code.
 
+pub use surety_proto::text::shown;
+
 use surety_proto::Invalid;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -41,9 +43,4 @@ impl<T, E: std::fmt::Display> Doing<T> for Result<T, E> {
     fn doing(self, what: impl std::fmt::Display) -> Result<T> {
         self.map_err(|cause| Error::Failed(format!("cannot {what}: {cause:#}")))
     }
-}
-
-/// A local path as safe text.
-pub fn shown(path: &std::path::Path) -> String {
-    surety_proto::text::printable(path.as_os_str().as_encoded_bytes())
 }

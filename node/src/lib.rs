@@ -11,15 +11,15 @@ pub mod env;
 
 pub mod home;
 
+pub mod storage;
+
 mod tables;
 
-pub mod storage;
+mod inventory;
 
 mod feeds;
 
 mod views;
-
-mod inventory;
 
 mod ledger;
 
@@ -37,13 +37,13 @@ mod shards;
 
 pub mod ops;
 
+pub mod rebuild;
+
 mod api;
 
 pub mod assemble;
 
 mod chores;
-
-pub mod rebuild;
 
 pub mod daemon;
 

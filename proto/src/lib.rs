@@ -8,6 +8,7 @@ pub mod charter;
 pub mod checkpoint;
 pub mod confidence;
 pub mod digest;
+pub mod door;
 pub mod events;
 #[cfg(test)]
 mod fuzz;
@@ -40,9 +41,6 @@ pub use generated::{feed::v1 as feed, peer::v1 as peer, v1 as api};
 
 /// The encoded descriptors of the schema, for server reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-
-/// With an org's id in this header, a gRPC call sees only that org, and never has an operator's rights.
-pub const ORG_HEADER: &str = "surety-org";
 
 /// Input that breaks a rule of the schema. The text names the cause.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

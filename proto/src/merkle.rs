@@ -81,6 +81,11 @@ pub fn verify(content: &Content, chunk: u64, data: &[u8], path: &[MerkleHash]) -
     data.len() as u64 == chunk_bytes(content.size, chunk) && verify_leaf(content, chunk, leaf(data), path)
 }
 
+/// [`verify`], with the path as a peer sends it.
+pub fn verify_packed(content: &Content, chunk: u64, data: &[u8], path: &[u8]) -> bool {
+    unpack(path).is_some_and(|path| verify(content, chunk, data, &path))
+}
+
 fn verify_leaf(content: &Content, chunk: u64, leaf: MerkleHash, path: &[MerkleHash]) -> bool {
     let (mut node, mut index, mut width) = (leaf, chunk, chunk_count(content.size));
     let mut siblings = path.iter();

@@ -23,6 +23,11 @@ pub fn printable(raw: impl AsRef<[u8]>) -> String {
     shown
 }
 
+/// A local path as safe text.
+pub fn shown(path: &std::path::Path) -> String {
+    printable(path.as_os_str().as_encoded_bytes())
+}
+
 /// The text without its letter case and Unicode form, as in Unicode's compatibility
 /// caseless match. It is composed again, so that "e" is not found in "é".
 pub fn fold(raw: impl AsRef<[u8]>) -> String {

@@ -98,14 +98,17 @@ impl Rack {
         self.launch("serve", command).await?;
         let read =
             async |file| tokio::fs::read_to_string(data.join(file)).await.map(|text| text.trim().to_owned());
-        Ok((format!("http://{}", read("api_addr").await?), read("api_key").await?))
+        Ok((
+            format!("http://{}", read(surety_proto::door::API_ADDRESS_FILE).await?),
+            read(surety_proto::door::API_KEY_FILE).await?,
+        ))
     }
 
     async fn launch(&mut self, name: &str, mut command: Command) -> Result<()> {
         let log = self.scratch().join(format!("{name}.log"));
         let mut node = command.stderr(File::create(&log)?).spawn()?;
         let ready = async {
-            while !self.data(name).join("api_addr").exists() {
+            while !self.data(name).join(surety_proto::door::API_ADDRESS_FILE).exists() {
                 if node.try_wait()?.is_some() {
                     bail!("{name} did not start: {}", tokio::fs::read_to_string(&log).await?.trim());
                 }

@@ -159,7 +159,7 @@ pub enum FileCommand {
     },
     /// List the versions of a path
     History {
-        /// ORG/ROOT/PATH, or a path in a held folder
+        /// ORG/ROOT/PATH, or a path in a held or pinned folder
         file: OsString,
     },
     /// Write a scope's files to a folder, by their paths in the root
@@ -219,7 +219,7 @@ pub enum RemovalCommand {
     },
     /// Stop using a folder or a store, if policy holds without it; the files stay
     Release {
-        /// The folder, on the node's machine; on a bucket manager, a key prefix
+        /// A held, mirrored or pinned folder, or a store directory; on a bucket manager, a key prefix
         dir: PathBuf,
         /// Its disk is gone: withdraw its copies, whatever the policy
         #[arg(long)]

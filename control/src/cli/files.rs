@@ -225,7 +225,11 @@ async fn put(
     let stored = client.blobs().write(stream::poll_fn(move |context| parts.poll_recv(context))).await;
     sent.try_recv().unwrap_or(Ok(())).map_err(|fault| Exit::Failed.because(fault))?;
     let mut stored = stored?.into_inner();
-    if wait {
+    if wait && !stored.at_policy {
+        let _ = writeln!(
+            io::stderr(),
+            "Stored. Waiting for policy, which `surety policy check` explains; Ctrl-C leaves it stored."
+        );
         let request = api::WaitForPolicyRequest { org: stored.org.clone(), sha256: stored.sha256.clone() };
         (stored.verified, stored.at_policy) =
             (client.blobs().wait_for_policy(request).await?.get_ref().verified, true);

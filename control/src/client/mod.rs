@@ -13,12 +13,14 @@ use std::{
     time::Duration,
 };
 
+pub use surety_proto::text::shown;
 use surety_proto::{
     api::{
         admin_client::AdminClient, blobs_client::BlobsClient, copies_client::CopiesClient,
         ledger_client::LedgerClient, monitor_client::MonitorClient, registry_client::RegistryClient,
         shards_client::ShardsClient,
     },
+    door::{API_ADDRESS_FILE, API_CERTIFICATE_FILE, API_KEY_FILE, FRAME_BYTES, ORG_HEADER, WINDOW_BYTES},
     text::printable,
 };
 use tonic::{
@@ -34,9 +36,6 @@ use crate::failure::{Exit, Failure};
 
 /// A node that is frozen, and not gone, fails a call after twice this.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// With the defaults, a file would come in small frames and wait for each window.
-const FRAME_BYTES: u32 = 1 << 20;
-const WINDOW_BYTES: u32 = 4 << 20;
 /// Enough for a node with many orgs of as many roots as one can have.
 const FIGURES_BYTES: usize = 64 << 20;
 /// More than any token, key or bundle of certificates takes.
@@ -54,10 +53,6 @@ pub struct Target {
     /// Trust the node's api_cert.pem, or the authority, in this file [default: the system's authorities]
     #[arg(long, global = true, env = "SURETY_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
-}
-
-pub fn shown(path: &Path) -> String {
-    printable(path.as_os_str().as_encoded_bytes())
 }
 
 /// A small text file, whichever way an editor saved it.
@@ -85,7 +80,7 @@ pub(crate) fn local_address(data: &Path) -> Result<String, Failure> {
         Exit::Unreachable
             .because(format!("no node is running on {}; start one with `surety node`", shown(data)))
     };
-    let path = data.join("api_addr");
+    let path = data.join(API_ADDRESS_FILE);
     let unreadable = |cause: io::Error| match cause.kind() {
         io::ErrorKind::NotFound => stopped(),
         io::ErrorKind::PermissionDenied => {
@@ -104,7 +99,7 @@ impl Target {
         let token = match (&self.token_file, std::env::var("SURETY_TOKEN"), &self.node) {
             (Some(file), ..) => read_token(file)?,
             (None, Ok(token), _) => token,
-            (None, Err(_), None) => read_token(&data.join("api_key"))?,
+            (None, Err(_), None) => read_token(&data.join(API_KEY_FILE))?,
             (None, Err(_), Some(_)) => {
                 return Err(
                     Exit::Unauthorised.because("--node needs a token: give --token-file or SURETY_TOKEN")
@@ -112,7 +107,7 @@ impl Target {
             }
         };
         let own_certificate =
-            Some(data.join("api_cert.pem")).filter(|file| self.node.is_none() && file.exists());
+            Some(data.join(API_CERTIFICATE_FILE)).filter(|file| self.node.is_none() && file.exists());
         let trust = self.ca_file.clone().or(own_certificate).as_deref().map(read_trust).transpose()?;
         Door::new(address.trim(), &token, trust)
     }
@@ -136,7 +131,7 @@ pub struct Bearer {
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         request.metadata_mut().insert("authorization", self.token.clone());
-        self.org.clone().map(|org| request.metadata_mut().insert(surety_proto::ORG_HEADER, org));
+        self.org.clone().map(|org| request.metadata_mut().insert(ORG_HEADER, org));
         Ok(request)
     }
 }

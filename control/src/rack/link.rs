@@ -86,10 +86,12 @@ impl Link {
         let find = off_runtime(move || {
             let running_at = source.running_at()?;
             let door = match source {
-                Source::Local(data) => {
-                    Target { node: None, token_file: Some(data.join("api_key")), ca_file: None }
-                        .resolve(&data)
+                Source::Local(data) => Target {
+                    node: None,
+                    token_file: Some(data.join(surety_proto::door::API_KEY_FILE)),
+                    ca_file: None,
                 }
+                .resolve(&data),
                 Source::Remote { address, token_file, ca_file } => {
                     Target { node: Some(address), token_file: Some(token_file), ca_file }.resolve("".as_ref())
                 }

@@ -61,12 +61,12 @@ pub struct Settings {
 }
 
 impl Options {
-    /// Takes each setting from here, or else from `file`, whose paths start in `data`. With no node
+    /// Takes each setting from here, or else from `file`, whose paths start in `data`. With no `from`
     /// in either, it takes the `usual` data directories.
     pub fn over(self, file: Self, data: &Path, usual: Vec<PathBuf>) -> Result<Settings, Failure> {
         let beside_config = |path: Option<PathBuf>| path.map(|path| data.join(path));
         let local = match (self.from, file.from) {
-            (own, filed) if own.is_empty() && filed.is_empty() && file.nodes.is_empty() => usual,
+            (own, filed) if own.is_empty() && filed.is_empty() => usual,
             (own, filed) if own.is_empty() => filed.iter().map(|dir| data.join(dir)).collect(),
             (own, _) => own,
         };
@@ -127,6 +127,14 @@ mod tests {
         let settings = Options::default().over(file, Path::new("/data"), vec!["unused".into()]).unwrap();
         assert_eq!(settings.sources.iter().map(|(label, _)| label).collect_vec(), ["node", "cellar"]);
         assert_eq!(settings.policy_file.unwrap(), Path::new("/data/policy.toml"));
+    }
+
+    #[test]
+    fn a_remote_node_is_added_to_the_usual_ones() {
+        let file = toml::from_str("[[nodes]]\naddress = 'cellar:7460'\ntoken_file = 'token'").unwrap();
+        let sources =
+            Options::default().over(file, Path::new("/data"), vec!["/usual/surety".into()]).unwrap().sources;
+        assert_eq!(sources.iter().map(|(label, _)| label).collect_vec(), ["surety", "cellar:7460"]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 mod grpc;
 mod metrics;
-mod shards;
+mod services;
 
 use std::sync::Arc;
 
@@ -24,8 +24,7 @@ impl Gate {
     }
 
     fn admit(&self, authorization: Option<&[u8]>) -> Option<Caller> {
-        let (scheme, token) = authorization?.split_at_checked("bearer ".len())?;
-        let token = scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())?;
+        let token = surety_proto::door::bearer(authorization)?;
         if token.ct_eq(self.api_key.as_bytes()).into() {
             Some(Caller::Operator)
         } else {

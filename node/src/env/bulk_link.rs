@@ -117,7 +117,9 @@ impl BulkLink {
                     let request = timeout(2 * IDLE, receive(&mut line, REQUEST_BYTES)).await.ok()?.ok()?;
                     let (respond, response) = oneshot::channel();
                     requests.send(Incoming { from, request, respond }).await.ok()?;
-                    timeout(SENDING_PATIENCE, send(&mut line, response.await.ok()?)).await.ok()?.ok()?;
+                    // A caller sends nothing while it waits, so any read that ends says that it has gone.
+                    let response = tokio::select! { biased; response = response => response.ok()?, _ = line.read_u8() => return None };
+                    timeout(SENDING_PATIENCE, send(&mut line, response)).await.ok()?.ok()?;
                 }
                 Some(())
             };
@@ -244,6 +246,16 @@ mod tests {
         assert_eq!(ends.call(REQUEST_BYTES + 1, 1).await, None);
         assert_eq!(Ends::new(MEMBER).await.call(1, RESPONSE_BYTES + 1).await, None);
         assert_eq!(Ends::new(MEMBER + 1).await.call(1, 1).await, None);
+    }
+
+    #[tokio::test]
+    async fn a_call_that_is_given_up_is_called_off_at_the_other_end() {
+        let Ends { caller, answerer, address, mut requests } = Ends::new(MEMBER).await;
+        let mut incoming = tokio::select! {
+            incoming = requests.recv() => incoming.unwrap(),
+            _ = caller.call(answerer, address, Bytes::new()) => panic!("nothing has answered"),
+        };
+        timeout(Duration::from_secs(60), incoming.respond.closed()).await.unwrap();
     }
 
     #[tokio::test]

@@ -227,8 +227,13 @@ impl IrohLink {
                 None => self.dial(peer, &contact.addresses).await,
             }
         };
-        let silence =
-            || format!("no answer at {} (UDP){}", contact.addresses.iter().join(", "), self.relay_state());
+        let silence = || {
+            format!(
+                "no answer at {} (UDP){}",
+                contact.addresses.iter().unique().join(", "),
+                self.relay_state()
+            )
+        };
         // The peer may have dialled in meanwhile, from an address that is not known yet.
         timeout(DIAL_TIMEOUT, dial).await.unwrap_or_else(|_| self.open_connection(peer).ok_or_else(silence))
     }

@@ -1,4 +1,4 @@
-//! Writing to disks. Only [`Tree`](crate::storage::Tree) and the store are given this.
+//! Writing to disks. A user's files are written through [`Tree`](crate::storage::Tree) alone.
 
 use std::{io, path::Path};
 

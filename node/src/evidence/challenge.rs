@@ -183,10 +183,7 @@ impl Challenger {
         {
             Ok(response::Kind::Proof(proof)) => {
                 meter.bytes_done.add(proof.data.len() as u64);
-                let holds = move || {
-                    merkle::unpack(&proof.path)
-                        .is_some_and(|path| merkle::verify(&content, chunk, &proof.data, &path))
-                };
+                let holds = move || merkle::verify_packed(&content, chunk, &proof.data, &proof.path);
                 if self.tasks.blocking(holds).await {
                     Ok(asked_at)
                 } else {

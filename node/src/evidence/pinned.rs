@@ -69,7 +69,7 @@ impl Pinned<'_> {
 
     /// The entries that went missing with much else, and whose names are still live.
     pub fn missing<'f>(&self, files: &'f Files) -> impl Iterator<Item = (RelPath, &'f Entry)> {
-        let given_up = files.iter().filter(|(_, entry)| entry.keep == Keep::GivenUp && !entry.is_ignored());
+        let given_up = files.iter().filter(|(_, entry)| entry.went_missing());
         given_up
             .map(|(row, entry)| (files.path(row), entry))
             .filter(|(name, entry)| self.shows(name).is_some_and(|body| body.shows_as(&entry.body)))
@@ -183,11 +183,9 @@ impl Publisher<'_, '_> {
             return;
         };
         let state = pinned.org.state_at(pinned.root, &path);
-        let has_moved = pinned
-            .org
-            .names
-            .paths
-            .find(pinned.root.top, path.as_bytes())
+        let found =
+            pinned.org.names.paths.find(pinned.root.top, path.as_bytes()).filter(|_| showed != Body::Deleted);
+        let has_moved = found
             .zip(self.draft.inventory.folder(self.folder))
             .is_some_and(|(path, (_, files))| pinned.has_moved(path, &name, &showed, files));
         let replaced = state

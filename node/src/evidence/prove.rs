@@ -84,13 +84,18 @@ pub fn readable(
     Ok((view, blob, files))
 }
 
+/// A file that may have a blob, with all that it takes to read it.
+pub(super) type Candidate = (Local, Entry, Arc<Place>);
+
+pub(super) fn placed<'a>(state: &State, files: impl Iterator<Item = Held<'a>>) -> Vec<Candidate> {
+    let place = |held: Held<'_>| {
+        Some((held.local(), held.entry.clone(), state.inventory.place(held.folder)?.clone()))
+    };
+    files.filter_map(place).collect()
+}
+
 /// The files that could answer, the attested one first.
-fn candidates(
-    state: &State,
-    caller: Caller,
-    org: OrgId,
-    hash: BlobHash,
-) -> Result<Vec<(Local, Entry, Arc<Place>)>> {
+fn candidates(state: &State, caller: Caller, org: OrgId, hash: BlobHash) -> Result<Vec<Candidate>> {
     let (view, blob, mut files) = readable(state, caller, org, hash)?;
     files.retain(|held| !held.entry.is_evicting);
 
@@ -103,11 +108,7 @@ fn candidates(
         });
     };
     let good = files.into_iter().filter(|held| held.entry.health == Health::Good);
-    let first = good.k_smallest_by_key(CANDIDATES, |held| held.entry.object != attested.object);
-    let placed = first.filter_map(|held| {
-        Some((held.local(), held.entry.clone(), state.inventory.folder(held.folder)?.0.place.clone()))
-    });
-    Ok(placed.collect())
+    Ok(placed(state, good.k_smallest_by_key(CANDIDATES, |held| held.entry.object != attested.object)))
 }
 
 impl Prover {

@@ -14,15 +14,14 @@ use surety_proto::{
 use super::{
     Errand, Prover,
     pool::{Desk, groups},
-    prove::{CANDIDATES, readable},
-    reader::{Finding, Subject, Unread},
+    prove::{CANDIDATES, Candidate, placed, readable},
+    reader::{Finding, Reader, Subject, Unread},
 };
 use crate::{
     env::disk::ReadFrom,
     error::{Error, Result},
-    inventory::{Entry, Health, Local},
+    inventory::{FolderId, Health},
     ledger::{Caller, State},
-    storage::Place,
 };
 
 /// One chunk of a blob, and the leaf that it must have.
@@ -37,21 +36,11 @@ pub struct Piece {
 const BUCKET_READS: usize = 8;
 
 /// A piece, and the files that may have it.
-type Search = (Piece, Result<Vec<(Local, Entry, Arc<Place>)>>);
+type Search = (Piece, Result<Vec<Candidate>>);
 
-fn files_with(
-    state: &State,
-    caller: Caller,
-    org: OrgId,
-    hash: BlobHash,
-) -> Result<Vec<(Local, Entry, Arc<Place>)>> {
+fn files_with(state: &State, caller: Caller, org: OrgId, hash: BlobHash) -> Result<Vec<Candidate>> {
     let files = readable(state, caller, org, hash)?.2.into_iter();
-    let best = files.k_smallest_by_key(CANDIDATES, |held| !held.entry.is_sound());
-    Ok(best
-        .filter_map(|held| {
-            Some((held.local(), held.entry.clone(), state.inventory.folder(held.folder)?.0.place.clone()))
-        })
-        .collect())
+    Ok(placed(state, files.k_smallest_by_key(CANDIDATES, |held| !held.entry.is_sound())))
 }
 
 fn search(state: &State, caller: Caller, org: OrgId, pieces: Vec<Piece>) -> Vec<Search> {
@@ -67,21 +56,69 @@ fn search(state: &State, caller: Caller, org: OrgId, pieces: Vec<Piece>) -> Vec<
     pieces.into_iter().map(|piece| (piece, find(&piece))).collect()
 }
 
-/// The quick way for the usual call, which is for neighbouring chunks of one file on a disk.
-fn read_run(desk: &Desk, searches: &[Search]) -> Option<Vec<Result<Bytes>>> {
-    let [(first, Ok(files)), .., (_, Ok(_))] = searches else { return None };
-    let (local, entry, place) = files.first().filter(|(.., place)| !place.is_remote)?;
-    let follows = |[(before, _), (piece, _)]: &[Search; 2]| {
-        piece.hash == before.hash && piece.chunk.checked_sub(1) == Some(before.chunk)
+/// Puts neighbouring chunks of one blob together, since they take one read and are hashed in pairs.
+fn runs_in(searches: Vec<Search>) -> Vec<Vec<Search>> {
+    let follows = |(before, _): &Search, (piece, files): &Search| {
+        files.is_ok() && piece.hash == before.hash && piece.chunk.checked_sub(1) == Some(before.chunk)
     };
-    searches.array_windows().all(follows).then_some(())?;
-    let (file, leaves) = (
-        Subject { path: &local.path, signs: entry.signs, is_exact: false },
-        searches.iter().map(|(piece, _)| piece.leaf).collect_vec(),
-    );
-    let data =
-        Bytes::from(desk.reader(place.clone(), Errand::Rescue).run_of_chunks(&file, first.chunk, &leaves)?);
-    Some(data.chunks(merkle::CHUNK_BYTES).map(|chunk| Ok(data.slice_ref(chunk))).collect())
+    let lengths = searches.chunk_by(follows).map(<[_]>::len).collect_vec();
+    let mut searches = searches.into_iter();
+    lengths.into_iter().map(|length| searches.by_ref().take(length).collect()).collect()
+}
+
+/// One thread's share of a call.
+struct Supply<'a> {
+    prover: &'a Prover,
+    desk: &'a Desk,
+    readers: BTreeMap<FolderId, Reader>,
+}
+
+impl Supply<'_> {
+    fn open<'a>(&mut self, (local, entry, place): &'a Candidate) -> (&mut Reader, Subject<'a>) {
+        let reader = self
+            .readers
+            .entry(local.folder)
+            .or_insert_with(|| self.desk.reader(place.clone(), Errand::Rescue));
+        (reader, Subject { path: &local.path, signs: entry.signs, is_exact: false })
+    }
+
+    /// If the best file does not have all of it, each piece is looked for alone.
+    fn run(&mut self, run: Vec<Search>) -> Vec<Result<Bytes>> {
+        if let [(first, Ok(files)), _, ..] = &run[..]
+            && let Some(best) = files.first()
+            && let (reader, file) = self.open(best)
+            && let Some(data) = reader
+                .run_of_chunks(&file, first.chunk, &run.iter().map(|(piece, _)| piece.leaf).collect_vec())
+                .map(Bytes::from)
+        {
+            return data.chunks(merkle::CHUNK_BYTES).map(|chunk| Ok(data.slice_ref(chunk))).collect();
+        }
+        run.into_iter().map(|search| self.piece(search)).collect()
+    }
+
+    fn piece(&mut self, (piece, files): Search) -> Result<Bytes> {
+        let mut why = format!("it has no chunk {}", piece.chunk);
+        for candidate @ (local, entry, _) in &files? {
+            let size = entry.content().map_or(0, |content| content.size);
+            if piece.chunk >= merkle::chunk_count(size) {
+                continue;
+            }
+            let (reader, file) = self.open(candidate);
+            let unread = match reader.chunk(&file, ReadFrom::Cache, piece.chunk, piece.leaf) {
+                Ok(Some(data)) => return Ok(data.into()),
+                Ok(None) => Unread::Failed(format!("chunk {} has other bytes", piece.chunk)),
+                Err(unread) => unread,
+            };
+            why = unread.reason();
+            match unread {
+                _ if entry.health != Health::Good => {}
+                Unread::Failed(_) => self.prover.scrub_soon((local.clone(), size)),
+                Unread::Missing | Unread::Changed => self.prover.indexer.look_at(local),
+                Unread::Unavailable(_) => {}
+            }
+        }
+        Err(Error::Lost(why))
+    }
 }
 
 impl Prover {
@@ -93,44 +130,16 @@ impl Prover {
         pieces: Vec<Piece>,
     ) -> Vec<Result<Bytes>> {
         let searches = self.ledger.read(move |state, _| search(state, caller, org, pieces)).await;
-        let each = searches.len().div_ceil(if self.readers.budget.is_some() { BUCKET_READS } else { 1 });
-        let reads = groups(searches, |_| 0, each, 1).map(|group| {
+        let runs = runs_in(searches);
+        let each = runs.len().div_ceil(if self.readers.budget.is_some() { BUCKET_READS } else { 1 });
+        let reads = groups(runs, |_| 0, each, 1).map(|group| {
             let this = self.clone();
             self.readers.one(Arc::default(), move |desk| {
-                read_run(desk, &group).unwrap_or_else(|| this.read_pieces(desk, group))
+                let mut supply = Supply { prover: &this, desk, readers: BTreeMap::new() };
+                group.into_iter().flat_map(|run| supply.run(run)).collect_vec()
             })
         });
         join_all(reads.collect_vec()).await.into_iter().flatten().collect()
-    }
-
-    fn read_pieces(&self, desk: &Desk, searches: Vec<Search>) -> Vec<Result<Bytes>> {
-        let mut readers = BTreeMap::new();
-        let read = |(piece, files): Search| {
-            let mut why = format!("it has no chunk {}", piece.chunk);
-            for (local, entry, place) in files? {
-                let size = entry.content().map_or(0, |content| content.size);
-                if piece.chunk >= merkle::chunk_count(size) {
-                    continue;
-                }
-                let reader =
-                    readers.entry(local.folder).or_insert_with(|| desk.reader(place, Errand::Rescue));
-                let file = Subject { path: &local.path, signs: entry.signs, is_exact: false };
-                let unread = match reader.chunk(&file, ReadFrom::Cache, piece.chunk, piece.leaf) {
-                    Ok(Some(data)) => return Ok(data.into()),
-                    Ok(None) => Unread::Failed(format!("chunk {} has other bytes", piece.chunk)),
-                    Err(unread) => unread,
-                };
-                why = unread.reason();
-                match unread {
-                    _ if entry.health != Health::Good => {}
-                    Unread::Failed(_) => self.scrub_soon((local, size)),
-                    Unread::Missing | Unread::Changed => self.indexer.look_at(&local),
-                    Unread::Unavailable(_) => {}
-                }
-            }
-            Err(Error::Lost(why))
-        };
-        searches.into_iter().map(read).collect()
     }
 
     /// All of a blob's leaves. If they are lost, only this node's own fetch waits for a read of the blob.

@@ -18,7 +18,7 @@ use crate::error::{Doing, Error, Result, shown};
 /// The generated key and its certificate, in one file so that they are made in one step.
 const GENERATED: &str = "api_tls_key.pem";
 /// What is being served, for clients to pin. It is there only while the API has TLS.
-const SERVED: &str = "api_cert.pem";
+const SERVED: &str = surety_proto::door::API_CERTIFICATE_FILE;
 
 /// As PEM.
 pub struct Certificate {

@@ -16,7 +16,12 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
-use surety_proto::{batch::Identity, charter::RecoveryKey, name::Slug};
+use surety_proto::{
+    batch::Identity,
+    charter::RecoveryKey,
+    door::{API_ADDRESS_FILE, API_KEY_FILE},
+    name::Slug,
+};
 
 pub use self::{
     certificate::Certificate,
@@ -30,11 +35,9 @@ use crate::{
 };
 
 /// A folder with both of these is some node's data directory, and is never indexed.
-pub const SECRET_FILES: [&str; 2] = [IDENTITY, API_KEY];
+pub const SECRET_FILES: [&str; 2] = [IDENTITY, API_KEY_FILE];
 
 const IDENTITY: &str = "identity.key";
-const API_KEY: &str = "api_key";
-const API_ADDRESS: &str = "api_addr";
 const PEER_PORT: &str = "peer_port";
 const BUCKET: &str = "bucket.json";
 const TOKENS: &str = "tokens.json";
@@ -72,7 +75,7 @@ impl Home {
             Err(TryLockError::WouldBlock) => {
                 let dir = shown(&dir);
                 return Err(Error::Conflict(format!(
-                    "another node is already running on {dir}; stop it, or give this one its own --data"
+                    "a node is already running on {dir}; stop it first, or name another with --data"
                 )));
             }
         }
@@ -193,13 +196,13 @@ impl Home {
     }
 
     pub fn api_key(&self, random: &Random) -> Result<String> {
-        let text =
-            self.read_or_create(API_KEY, || Ok(format!("{}\n", hex::encode(random.bytes::<32>())).into()))?;
+        let text = self
+            .read_or_create(API_KEY_FILE, || Ok(format!("{}\n", hex::encode(random.bytes::<32>())).into()))?;
         let key = text.trim_ascii();
         if key.len() < SHORTEST_API_KEY || !key.iter().all(u8::is_ascii_graphic) {
             return Err(Error::Failed(format!(
                 "{} must be one word of at least {SHORTEST_API_KEY} characters; delete it to have a new one made",
-                self.name_of(API_KEY)
+                self.name_of(API_KEY_FILE)
             )));
         }
         Ok(String::from_utf8_lossy(key).into_owned())
@@ -217,11 +220,11 @@ impl Home {
     /// Tells clients that the node is ready, and where, for as long as the file stays
     /// locked. After a crash they must not send the key to whatever has taken the port.
     pub fn publish_api_address(&self, address: SocketAddr) -> Result<File> {
-        self.write(API_ADDRESS, format!("{address}\n").as_bytes())
+        self.write(API_ADDRESS_FILE, format!("{address}\n").as_bytes())
     }
 
     pub fn withdraw_api_address(&self) {
-        self.remove(API_ADDRESS);
+        self.remove(API_ADDRESS_FILE);
     }
 
     #[allow(clippy::disallowed_methods)]

@@ -241,11 +241,6 @@ pub(super) fn with_known_keys<'a>(
 }
 
 impl Options {
-    #[cfg(test)]
-    fn parse(file: &[u8]) -> Result<Self, String> {
-        Self::parse_with::<NoMore>(file).map(|(options, _)| options)
-    }
-
     /// Reads a file that may also have the keys of `More`.
     pub fn parse_with<More: Args + DeserializeOwned>(file: &[u8]) -> Result<(Self, More), String> {
         let text = with_known_keys(
@@ -369,6 +364,12 @@ fn host_name() -> Result<Name> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Options {
+        fn parse(file: &[u8]) -> Result<Self, String> {
+            Self::parse_with::<NoMore>(file).map(|(options, _)| options)
+        }
+    }
 
     #[test]
     fn every_example_in_the_template_is_a_setting() {

@@ -104,6 +104,11 @@ impl Entry {
         self.is_unpublished && self.keep == Keep::GivenUp
     }
 
+    /// Whether a pin is without it, and not because it is ignored.
+    pub fn went_missing(&self) -> bool {
+        self.keep == Keep::GivenUp && !self.is_ignored()
+    }
+
     /// Whether it can be attested as a copy that counts.
     pub fn is_sound(&self) -> bool {
         self.is_here() && self.health == Health::Good && !self.is_evicting

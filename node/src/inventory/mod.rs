@@ -9,7 +9,10 @@ mod files;
 mod setup;
 mod stirred;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use surety_proto::{
@@ -28,7 +31,11 @@ pub use self::{
     files::{Entry, Fate, Files, Health, Keep, NEVER_READ},
     setup::{FolderId, FolderSetup, Holding, Invitation, Inviter, SecretHash, Setup, Token, TokenRole},
 };
-use crate::{env::disk::Signs, storage::disk_of, tables::PathIdx};
+use crate::{
+    env::disk::Signs,
+    storage::{Place, disk_of},
+    tables::PathIdx,
+};
 
 /// How far the background scrub has come in a large file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +158,10 @@ impl Inventory {
         self.setup.folders.get(&id).zip(self.files.get(&id))
     }
 
+    pub fn place(&self, id: FolderId) -> Option<&Arc<Place>> {
+        self.setup.folders.get(&id).map(|setup| &setup.place)
+    }
+
     pub fn folders(&self) -> impl Iterator<Item = (FolderId, &FolderSetup, &Files)> {
         self.setup.folders.iter().filter_map(|(&id, setup)| Some((id, setup, self.files.get(&id)?)))
     }
@@ -190,6 +201,11 @@ impl Inventory {
 
     pub fn entry(&self, local: &Local) -> Option<&Entry> {
         self.files.get(&local.folder)?.get(local.path.as_bytes())
+    }
+
+    /// Where an entry is kept. Neighbours share a page.
+    pub fn row_of(&self, local: &Local) -> Option<(FolderId, PathIdx)> {
+        Some((local.folder, self.files.get(&local.folder)?.find(local.path.as_bytes())?.0))
     }
 
     /// The files, in any org's folders, that have or should have the blob.

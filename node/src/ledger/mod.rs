@@ -294,9 +294,11 @@ impl Ledger {
         self.with_store(|store| store.batch(slot))
     }
 
-    /// A stored batch with its signature checked, unless it has just been retired. This blocks.
-    pub fn opened(&self, slot: Slot) -> Result<Option<(Batch, BatchDates)>> {
+    /// A stored batch with its signature checked, unless it has just been retired or its bytes lack
+    /// `mentioned`, which is far quicker to see. This blocks.
+    pub fn opened(&self, slot: Slot, mentioned: &[u8]) -> Result<Option<(Batch, BatchDates)>> {
         self.batch(slot)?
+            .filter(|(signed, _)| memchr::memmem::find(&signed.bytes, mentioned).is_some())
             .map(|(signed, dates)| Ok((signed.open().doing("read a stored batch")?, dates)))
             .transpose()
     }

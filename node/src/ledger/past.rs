@@ -4,7 +4,6 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use memchr::memmem::Finder;
 use surety_proto::{
     batch::Batch,
     ids::{Content, OrgId, RootId, VersionId},
@@ -16,7 +15,7 @@ use surety_proto::{
 
 use super::Ledger;
 use crate::{
-    error::{Doing, Result},
+    error::Result,
     views::{Arrival, OrgView},
 };
 
@@ -38,7 +37,7 @@ pub struct PastVersion {
 }
 
 impl Ledger {
-    /// A batch whose bytes lack `mentioned` is passed over, which is far quicker than opening it.
+    /// A batch whose bytes lack `mentioned` is passed over.
     fn each_batch(
         &self,
         org: OrgId,
@@ -54,12 +53,9 @@ impl Ledger {
                 .flat_map(|(_, chain)| chain.batches());
             batches.filter(|known| !known.is_void).map(|known| known.slot).sorted().collect_vec()
         });
-        let mentioned = Finder::new(mentioned);
         for slot in slots {
-            if let Some((signed, dates)) =
-                self.batch(slot)?.filter(|(signed, _)| mentioned.find(&signed.bytes).is_some())
-            {
-                each(signed.open().doing("read a stored batch")?, dates);
+            if let Some((batch, dates)) = self.opened(slot, mentioned)? {
+                each(batch, dates);
             }
         }
         Ok(())

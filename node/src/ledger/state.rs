@@ -56,6 +56,11 @@ impl State {
         })
     }
 
+    /// The orgs that list this node as a member.
+    pub fn joined_orgs(&self) -> impl Iterator<Item = OrgId> {
+        self.views.orgs().filter(|org| org.members.get(self.me).is_some()).map(|org| org.id)
+    }
+
     pub(super) fn apply(&mut self, batch: Batch, dated_at: Moment, now: Moment) {
         let feed = batch.feed;
         self.stir_pins(&batch);

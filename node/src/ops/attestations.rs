@@ -107,7 +107,7 @@ impl Attestations {
                 |record: &Record| matches!(record, Record::Attestation(claim) if claim.content.hash == hash);
             let batches: Vec<_> = slots
                 .into_iter()
-                .map(|slot| ledger.opened(slot))
+                .map(|slot| ledger.opened(slot, b""))
                 .flatten_ok()
                 .map_ok(|(batch, _)| batch)
                 .try_collect()?;
@@ -179,7 +179,7 @@ impl Attestations {
     ) -> Result<VecDeque<Vec<api::Attestation>>> {
         let ledger = self.ledger.clone();
         let describe = move || {
-            let Some((batch, _)) = ledger.opened(slot)? else { return Ok(VecDeque::new()) };
+            let Some((batch, _)) = ledger.opened(slot, b"")? else { return Ok(VecDeque::new()) };
             let copies = batch.records.iter().filter_map(|record| match record {
                 Record::Attestation(attestation) => Some((batch.feed.author, attestation.content)),
                 Record::Check(check) => Some((check.holder, check.content)),

@@ -8,7 +8,7 @@ use surety_proto::{api, scope::Scope};
 
 use super::{
     describe,
-    select::{find_holder, find_org, scope_of, select},
+    select::{find_holder, org_id, scope_of, select},
 };
 use crate::{
     activity::Meter,
@@ -194,8 +194,7 @@ impl Checks {
 
     pub async fn prove(&self, caller: Caller, request: api::ProveRequest) -> Result<api::ProveResponse> {
         let hash = request.sha256.parse()?;
-        let org =
-            self.ledger.read(move |state, _| find_org(state, caller, &request.org).map(|org| org.id)).await?;
+        let org = org_id(&self.ledger, caller, request.org).await?;
         let proof = self.prover.prove(caller, org, hash, request.chunk, Errand::Verify).await?;
         let path = proof.path.iter().map(ToString::to_string).collect();
         Ok(api::ProveResponse { data: proof.data.into(), path, size: proof.size })

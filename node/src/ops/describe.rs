@@ -1,6 +1,6 @@
 //! Puts holders, files and times into the API's terms.
 
-use std::{collections::BTreeMap, os::unix::ffi::OsStrExt};
+use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, sync::Arc};
 
 use itertools::Itertools;
 use prost::Message;
@@ -18,10 +18,13 @@ use crate::{
     error::{Error, Result},
     evidence::name_in_root,
     inventory::FolderId,
-    ledger::{Caller, State},
+    ledger::{Caller, Ledger, State},
     peers::Presence,
+    removal::{Refusal, Removed},
     views::{Claim, FileRef, Member, OrgView},
 };
+
+const REFUSALS_BYTES: usize = 1 << 20;
 
 pub type Presences = BTreeMap<HolderId, Presence>;
 
@@ -180,4 +183,41 @@ pub fn moves(state: &State, blobs: impl Iterator<Item = (OrgId, HolderId, u64)>)
         (sum.files, sum.bytes) = (sum.files + 1, sum.bytes + size);
     }
     moves.into_values().sorted_by(|left, right| left.name.cmp(&right.name)).collect()
+}
+
+pub async fn describe_removal(
+    ledger: &Arc<Ledger>,
+    caller: Caller,
+    Removed { files, bytes, refusals }: Removed,
+    dry_run: bool,
+) -> api::RemovalResult {
+    let read = ledger.read(move |state, _| {
+        let refused_files = refusals.len() as u64;
+        let refused = refusals.into_iter().filter_map(|Refusal { org, content, left, need, reason }| {
+            let org = caller.org(state, org)?;
+            let (label, file) = (
+                caller.label(state, org),
+                org.blobs.find(&content).and_then(|blob| org.blobs.files_with(blob).next()),
+            );
+            let name = file.map(|file| file_name(label.clone(), org, file)).unwrap_or_default();
+            Some(api::Refusal {
+                org: label,
+                root: name.root,
+                path: name.path,
+                path_raw: name.path_raw,
+                sha256: content.hash.to_string(),
+                verified: left.verified,
+                sites: left.sites,
+                min_verified: need.verified,
+                min_sites: need.sites,
+                reason,
+            })
+        });
+        let mut refused = first(refused, REFUSALS_BYTES);
+        refused.sort_by(|left, right| {
+            (&left.org, &left.root, &left.path).cmp(&(&right.org, &right.root, &right.path))
+        });
+        api::RemovalResult { files, bytes, dry_run, refused_files, refused, ..Default::default() }
+    });
+    read.await
 }

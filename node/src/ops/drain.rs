@@ -19,7 +19,8 @@ use surety_proto::{
 
 use super::{
     describe,
-    removals::{describe_removal, stored_copies},
+    describe::describe_removal,
+    removals::stored_copies,
     select::{Extent, scope_of, select},
 };
 use crate::{

@@ -17,7 +17,7 @@ use super::{
     describe,
     orgs::writable_root,
     pinning::check_no_pin,
-    select::{address, find_org, org_in, scope_of},
+    select::{address, find_org, org_id, org_in, scope_of},
     status::describe_folder,
 };
 use crate::{
@@ -192,7 +192,7 @@ impl Folders {
     async fn add(&self, caller: Caller, wish: Wish, meter: &Meter) -> Result<(FolderId, api::Folder)> {
         caller.require_operator()?;
         let Wish { org, root, dir, prefix, take_over, exclusive_share, new_disk } = wish;
-        let org = self.ledger.read(move |state, _| find_org(state, caller, &org).map(|org| org.id)).await?;
+        let org = org_id(&self.ledger, caller, org).await?;
         let disk = self.disk.clone();
         let place =
             match &self.store.bucket {

@@ -21,7 +21,7 @@ use surety_proto::{
 
 use super::{
     describe,
-    removals::describe_removal,
+    describe::describe_removal,
     select::{Extent, address, scope_of, select},
 };
 use crate::{

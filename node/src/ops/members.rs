@@ -19,7 +19,7 @@ use super::{
     describe,
     orgs::{describe_org, require_owner},
     report::report,
-    select::{find_holder, find_org, org_in, select},
+    select::{find_holder, find_org, org_id, org_in, select},
 };
 use crate::{
     error::{Error, Result},
@@ -150,8 +150,7 @@ impl Members {
         let key: RecoveryKey = request.recovery_key.parse()?;
         // Only the members that this node has heard of are carried over.
         self.peers.refresh().await;
-        let id =
-            self.ledger.read(move |state, _| find_org(state, caller, &request.org).map(|org| org.id)).await?;
+        let id = org_id(&self.ledger, caller, request.org).await?;
         let succeed = self.ledger.commit(move |draft| {
             let org = org_in(draft, id)?;
             let charter =

@@ -18,7 +18,7 @@ use surety_proto::{
 
 use super::{
     policy::duration,
-    select::{find_org, org_in},
+    select::{org_id, org_in},
 };
 use crate::{
     env::{Random, Tasks, link::Link},
@@ -180,7 +180,7 @@ impl Orgs {
         if roots.len() > ROOTS_PER_TICKET {
             return Err(Error::Invalid(format!("a ticket names at most {ROOTS_PER_TICKET} roots")));
         }
-        let find = self.ledger.read(move |state, _| find_org(state, caller, &request.org).map(|org| org.id));
+        let find = org_id(&self.ledger, caller, request.org);
         let ticket = Ticket {
             org: find.await?,
             owner: self.ledger.me(),

@@ -15,9 +15,9 @@ use surety_proto::{
 
 use super::{
     Folders, describe,
+    describe::describe_removal,
     folders::dir_of,
     orgs::{require_root_writer, require_unreserved, writable_root},
-    removals::describe_removal,
     select::{Address, address, org_in, scope_of},
 };
 use crate::{
@@ -25,11 +25,10 @@ use crate::{
     env::writer::Access,
     error::{Doing, Error, Result, shown},
     evidence::{IndexRequest, Pinned, pinned_root},
-    inventory::{Files, FolderId, FolderSetup, Inventory, Keep, Local},
+    inventory::{Files, FolderId, FolderSetup, Inventory, Local},
     ledger::{Caller, Draft, State},
     removal::{Act, Order},
-    storage::{self, IGNORE_FILE, Place, Replaces},
-    transfer::Sprout,
+    storage::{self, IGNORE_FILE, Place},
     upkeep::Pins,
     views::Views,
 };
@@ -243,10 +242,7 @@ impl Folders {
         self.ledger
             .commit(move |draft| {
                 let pin = draft.inventory.folder(id).into_iter().flat_map(|(_, files)| {
-                    files
-                        .iter()
-                        .filter(|(_, entry)| entry.keep == Keep::GivenUp && !entry.is_ignored())
-                        .map(|(row, _)| files.path(row))
+                    files.iter().filter(|(_, entry)| entry.went_missing()).map(|(row, _)| files.path(row))
                 });
                 // Pinning again asks for what went missing.
                 pin.collect_vec()
@@ -281,12 +277,7 @@ impl Folders {
                         let path = RelPath::new(path::below(name.as_bytes(), &inside)?)
                             .ok()
                             .filter(|path| path.split().1 == IGNORE_FILE.as_bytes())?;
-                        Some(Sprout {
-                            path,
-                            body: version.body.map(|blob| org.blobs[blob].content),
-                            mtime: version.mtime,
-                            replaces: Replaces::Nothing,
-                        })
+                        Some(super::trees::sprout(org, path, version))
                     };
                     Some(files.flat_map(|file| org.shown(root, file)).filter_map(sprout).collect_vec())
                 })

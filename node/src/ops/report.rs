@@ -92,7 +92,12 @@ fn add_org(
 fn lost_holders(selections: &[Selection<'_>], without: &[String]) -> Result<Vec<HolderId>> {
     let orgs = || selections.iter().map(|selection| selection.org);
     let named = |name: &String| match name.strip_prefix("site:") {
-        None => Ok(vec![find_holder(orgs(), name)?]),
+        None => find_holder(orgs(), name).map(|holder| vec![holder]).map_err(|why| match why {
+            Error::NotFound(_) if orgs().any(|org| at_site(org, name).next().is_some()) => {
+                Error::NotFound(format!("{name} is a site, not a holder; write site:{name}"))
+            }
+            why => why,
+        }),
         Some(site) => {
             match orgs().flat_map(|org| at_site(org, site).map(|holder| org.members[holder].id)).collect_vec()
             {

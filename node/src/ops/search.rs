@@ -1,6 +1,6 @@
 //! Finds files, and says of each where it can be had.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -92,14 +92,18 @@ impl Search {
         let limit = request.limit.unwrap_or(DEFAULT_HITS).min(LARGEST_PAGE) as usize;
         let read = self.ledger.read(move |state, now| {
             let began = clock.uptime();
-            let orgs = caller
-                .orgs(state)
-                .map(|org| (caller.label(state, org), org))
-                .sorted_by(|left, right| left.0.cmp(&right.0));
+            let search = |org| {
+                let label = LazyCell::new(|| caller.label(state, org));
+                let matches = OrgView::search(org, if query.orgs.is_empty() { "" } else { &label }, &query);
+                (!matches.is_empty()).then(|| (matches, label.clone(), org))
+            };
             // Without words, a search is over before another thread would wake.
-            let orgs_per_thread = if query.words.is_empty() { usize::MAX } else { 1 };
-            let orgs = orgs.collect_vec().into_par_iter().with_min_len(orgs_per_thread);
-            let found: Vec<_> = orgs.map(|(label, org)| (org.search(&label, &query), label, org)).collect();
+            let mut found: Vec<_> = if query.words.is_empty() {
+                caller.orgs(state).filter_map(search).collect()
+            } else {
+                caller.orgs(state).collect_vec().into_par_iter().filter_map(search).collect()
+            };
+            found.sort_by(|left, right| left.1.cmp(&right.1));
             let (mut total, mut hits) = (0, Vec::new());
             for (tier, (matches, label, org)) in Tier::IN_ORDER.into_iter().cartesian_product(&found) {
                 let (count, skipped) = (matches.count(tier), first.saturating_sub(total));

@@ -1,6 +1,6 @@
 //! Resolves what a user typed to orgs, holders and files.
 
-use std::{collections::BTreeMap, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+use std::{collections::BTreeMap, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
 use itertools::Itertools;
 use surety_proto::{ids::OrgId, manifest::Body, name::Name, path::RelPath, scope::Scope, text::printable};
@@ -9,8 +9,7 @@ use crate::{
     error::{Error, Result, shown},
     evidence::name_in_root,
     inventory::{Files, FolderSetup},
-    ledger::Caller,
-    ledger::{Draft, State},
+    ledger::{Caller, Draft, Ledger, State},
     views::{BlobIdx, FileRef, Group, HolderIdx, Member, OrgView, Root, RootIdx, Standing, Tally, Views},
 };
 
@@ -143,6 +142,10 @@ pub fn find_org<'a>(state: &'a State, caller: Caller, name: &str) -> Result<&'a 
             Err(Error::Invalid(format!("several orgs are called {name}; write {labels}")))
         }
     }
+}
+
+pub async fn org_id(ledger: &Arc<Ledger>, caller: Caller, name: String) -> Result<OrgId> {
+    ledger.read(move |state, _| find_org(state, caller, &name).map(|org| org.id)).await
 }
 
 /// An org that was found a moment ago.

@@ -1,11 +1,11 @@
-//! Publishes uploads of shard sets, and ranks them.
+//! Publishes uploads of shard sets.
 
 use std::path::Path;
 
 use itertools::Itertools;
 use surety_proto::{
     api,
-    ids::{BlobHash, Content, OrgId, VersionId},
+    ids::{Content, OrgId, VersionId},
     limits,
     manifest::{Body, Version},
     name::Name,
@@ -20,8 +20,8 @@ use url::Url;
 use super::{
     Shards,
     folders::dir_of,
-    orgs::{any_writable_root, require_owner, require_root_writer},
-    select::{find_holder, find_org, org_in},
+    orgs::{any_writable_root, require_root_writer},
+    select::{find_org, org_in},
 };
 use crate::{
     activity::Meter,
@@ -113,7 +113,7 @@ fn publish(draft: &mut Draft<'_>, key: SetKey, shards: Vec<Content>, manifest: C
 }
 
 impl Shards {
-    async fn writable_org(&self, caller: Caller, org: String) -> Result<OrgId> {
+    pub(super) async fn writable_org(&self, caller: Caller, org: String) -> Result<OrgId> {
         caller.require_operator().and_then(|()| self.require_node())?;
         self.sets.peers.refresh().await;
         let find = self.sets.ledger.read(move |state, _| {
@@ -285,7 +285,10 @@ impl Shards {
         });
         let claim = entry
             .ok_or_else(|| {
-                Error::NotFound("the set has no such upload, or none that is rejected".to_owned())
+                Error::NotFound(match &*request.publisher {
+                    "" => "no upload of this set is rejected, so there is nothing to repair".to_owned(),
+                    publisher => format!("\"{}\" has no upload of this set", printable(publisher)),
+                })
             })?
             .claim
             .clone();
@@ -331,76 +334,5 @@ impl Shards {
         manifest.origin = origin;
         let added = self.store(&key, &manifest, drafts).await?;
         self.describe_upload(caller, &key, Some(added), None).await
-    }
-
-    async fn find_pinned(&self, key: &SetKey, named: &str) -> Result<BlobHash> {
-        let catalog = self.sets.catalog(key).await;
-        let files = catalog
-            .entries
-            .iter()
-            .filter_map(|entry| Some((&entry.claim.name, BlobHash(entry.manifest.as_ref()?.sha256))));
-        let fitting = files.filter(|(publisher, hash)| {
-            *publisher == named || (named.len() >= 8 && hash.to_string().starts_with(named))
-        });
-        let unclear = |_| {
-            Error::NotFound(format!(
-                "\"{}\" does not name one upload; `surety shards show` lists them",
-                printable(named)
-            ))
-        };
-        fitting.map(|(_, hash)| hash).unique().exactly_one().map_err(unclear)
-    }
-
-    pub async fn rank(&self, caller: Caller, request: api::RankRequest) -> Result<api::RankResponse> {
-        let (api::RankRequest { org, trusted, pin }, ledger) = (request, &self.sets.ledger);
-        let (named, is_change) = (org.clone(), trusted.is_some() || !pin.is_empty());
-        if is_change {
-            let (org, mut pins) = (self.writable_org(caller, org).await?, Vec::new());
-            for (set, upload) in pin {
-                let key = (org, set.try_into()?);
-                pins.push((
-                    if upload.is_empty() { None } else { Some(self.find_pinned(&key, &upload).await?) },
-                    key.1,
-                ));
-            }
-            let change = ledger.commit(move |draft| {
-                let view = org_in(draft, org)?;
-                require_owner(view, draft.me, "ranks uploads")?;
-                let mut ranking = view.ranking();
-                if let Some(trusted) = trusted {
-                    let ids: Vec<_> = trusted
-                        .names
-                        .iter()
-                        .map(|name| find_holder([view].into_iter(), name))
-                        .try_collect()?;
-                    ranking.trusted = ids.into_iter().unique().collect();
-                }
-                for (hash, set) in pins {
-                    ranking.pinned.remove(&set);
-                    ranking.pinned.extend(hash.map(|hash| (set, hash)));
-                }
-                let root = any_writable_root(draft, view, SHARDS_ROOT.parse()?)?;
-                draft.write(
-                    org,
-                    Topic::Manifest(root),
-                    Record::Ranking { clock: draft.stamp(org).clock, ranking },
-                );
-                Ok(())
-            });
-            change.await?;
-        }
-        let read = ledger.read(move |state, _| {
-            let org = find_org(state, caller, &named)?;
-            let ranking = org.ranking();
-            Ok(api::RankResponse {
-                trusted: ranking.trusted.iter().map(|&id| org.members.name_of(id)).collect(),
-                pinned: ranking
-                    .pinned
-                    .iter()
-                    .map(|(set, hash)| (set.to_string(), hash.to_string()))
-                    .collect(),
-            })
-        });
-        read.await
     }
 }

@@ -10,7 +10,7 @@ use surety_proto::{
     text::to_fields,
 };
 
-use super::{Blobs, removals::describe_removal, select::find_org};
+use super::{Blobs, describe::describe_removal, select::find_org};
 use crate::{
     activity::Meter,
     error::{Error, Result},
@@ -137,7 +137,7 @@ impl Shards {
             let describe = |(index, shard): (u32, &Shard)| {
                 let stored = state.inventory.stored(org, shard.content()).find(|held| held.entry.is_sound());
                 let file = stored.filter(|_| caller == Caller::Operator).and_then(|held| {
-                    Some(state.inventory.folder(held.folder)?.0.place.locate(held.local().path.as_bytes()))
+                    Some(state.inventory.place(held.folder)?.locate(held.local().path.as_bytes()))
                 });
                 let (path, path_raw) = to_fields(file.unwrap_or_default().as_os_str().as_bytes());
                 api::Shard {

@@ -60,7 +60,7 @@ fn notes(state: &State, setup: &FolderSetup, outlook: &Outlook) -> Vec<String> {
     }
     if outlook.missing_names > 0 {
         let names = outlook.missing_names;
-        notes.push(format!("missing files whose names are kept: {names}; `surety repair` restores them, and `surety sync --accept-deletes` publishes their deletion"));
+        notes.push(format!("files are missing, and their names are kept ({names}); `surety repair` restores them, and `surety sync --accept-deletes` publishes their deletion"));
     }
     let org = state.views.org(setup.org);
     if let Some((org, holder)) = org

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use surety_proto::{
     api,
     ids::OrgId,
+    manifest::Version,
     path::{self, RelPath},
     scope::Scope,
     text::to_fields,
@@ -32,7 +33,7 @@ use crate::{
     storage::{self, Absent, Focus, Folder, Place, Replaces, Source, Wanted},
     transfer::{Planted, Planter, Sprout},
     upkeep::Replicator,
-    views::{OrgView, Root},
+    views::{BlobIdx, OrgView, Root},
 };
 
 const LIST_BYTES: usize = 1 << 20;
@@ -47,13 +48,13 @@ pub struct Trees {
     pub(crate) tasks: Tasks,
 }
 
+pub(super) fn sprout(org: &OrgView, path: RelPath, version: Version<BlobIdx>) -> Sprout {
+    let body = version.body.map(|blob| org.blobs[blob].content);
+    Sprout { path, body, mtime: version.mtime, replaces: Replaces::Nothing }
+}
+
 fn sprouts(org: &OrgView, root: &Root, under: Option<&RelPath>) -> impl Iterator<Item = Sprout> {
-    org.listing(root, under).into_iter().map(|(_, path, version)| Sprout {
-        path,
-        body: version.body.map(|blob| org.blobs[blob].content),
-        mtime: version.mtime,
-        replaces: Replaces::Nothing,
-    })
+    org.listing(root, under).into_iter().map(|(_, path, version)| sprout(org, path, version))
 }
 
 /// A whole org has a folder for each root.

@@ -1,7 +1,7 @@
 //! The other members: whether they answer, and the exchange of feeds with them.
 //!
 //! Each node pulls. It keeps one poll open to each peer, which the peer answers as
-//! soon as it has news, or else after a few seconds. That one call is thus the push,
+//! soon as it has urgent news, or else after a few seconds. That one call is thus the push,
 //! the heartbeat and the clock check, and at rest its size does not depend on the files.
 
 mod profile;

@@ -74,6 +74,7 @@ impl Peers {
         let cursor = |org: &OrgId| peer::Cursor {
             org: org.to_bytes(),
             position: cursors.positions.get(org).copied().unwrap_or(0),
+            unheard: self.unheard(*org).into_iter().map(HolderId::to_bytes).collect(),
         };
         let poll = peer::Poll {
             run: cursors.run,

@@ -8,7 +8,7 @@ use surety_proto::{
     batch::Batch,
     ids::{BatchHash, HolderId, OrgId},
     peer,
-    record::{FeedId, Record, to_millis},
+    record::{FeedId, Record, Topic, to_millis},
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -43,22 +43,35 @@ fn notice(state: &State, org: OrgId, holder: HolderId) -> Option<Vec<Slot>> {
     )
 }
 
-/// The news, the batches that revoke the caller, and whether there is anything to tell.
-fn news(state: &State, from: HolderId, cursors: &[(OrgId, u64)]) -> (peer::News, Vec<Slot>, bool) {
-    let (caller, mut news, mut is_new) = (Caller::Peer(from), peer::News::default(), false);
-    for &(org, heard) in cursors.iter().filter(|&&(org, _)| caller.org(state, org).is_some()) {
-        let position = state.feeds.position(org);
-        is_new |= position != heard;
-        news.cursors.push(peer::Cursor { org: org.to_bytes(), position });
-        let heads =
-            state.feeds.heads_since(org, heard, from).filter(|(feed, _)| caller.may_fetch(state, feed));
-        news.heads.extend(
-            heads.map(|(feed, head)| peer::Head { feed: Some(feed.into()), hash: head.hash.to_bytes() }),
-        );
+/// What a caller has of one org.
+#[derive(Clone)]
+struct Heard {
+    org: OrgId,
+    position: u64,
+    unheard: BTreeSet<HolderId>,
+}
+
+/// The news, the batches that revoke the caller, and whether any of it is urgent. What the caller hears from
+/// its author can wait for the heartbeat, or else each batch would end a poll between every two members.
+fn news(state: &State, from: HolderId, cursors: &[Heard]) -> (peer::News, Vec<Slot>, bool) {
+    let (caller, mut news, mut is_urgent) = (Caller::Peer(from), peer::News::default(), false);
+    for Heard { org, position, unheard } in
+        cursors.iter().filter(|heard| caller.org(state, heard.org).is_some())
+    {
+        let latest = state.feeds.position(*org);
+        news.cursors.push(peer::Cursor { org: org.to_bytes(), position: latest, unheard: Vec::new() });
+        for (feed, head) in state.feeds.heads_since(*org, *position, from) {
+            if caller.may_fetch(state, &feed) {
+                // Without these two, the caller may not know the author, or where to call it.
+                let introduces = matches!(feed.topic, Topic::Members | Topic::Profile);
+                is_urgent |= introduces || feed.author == state.me || unheard.contains(&feed.author);
+                news.heads.push(peer::Head { feed: Some(feed.into()), hash: head.hash.to_bytes() });
+            }
+        }
     }
-    let notices = cursors.iter().filter_map(|&(org, _)| notice(state, org, from)).flatten().collect_vec();
-    is_new |= !notices.is_empty();
-    (news, notices, is_new)
+    let notices = cursors.iter().filter_map(|heard| notice(state, heard.org, from)).flatten().collect_vec();
+    is_urgent |= !notices.is_empty();
+    (news, notices, is_urgent)
 }
 
 /// The batches that were asked for, and the checkpoints that excuse where their chains begin.
@@ -86,17 +99,19 @@ impl Peers {
     pub async fn answer_poll(&self, from: HolderId, poll: peer::Poll) -> Result<peer::News> {
         self.note_poll_from(from, poll.caller_run);
         let cursors = poll.cursors.iter().filter_map(|cursor| {
-            Some((
-                OrgId::try_from(&cursor.org[..]).ok()?,
-                if poll.run == self.run { cursor.position } else { 0 },
-            ))
+            Some(Heard {
+                org: OrgId::try_from(&cursor.org[..]).ok()?,
+                position: if poll.run == self.run { cursor.position } else { 0 },
+                unheard: cursor.unheard.iter().flat_map(|id| HolderId::try_from(&id[..])).collect(),
+            })
         });
-        let cursors = cursors.unique_by(|&(org, _)| org).collect_vec();
+        let cursors = cursors.unique_by(|heard| heard.org).collect_vec();
         let deadline = Instant::now() + POLL_HOLD;
         loop {
             let (changed, cursors) = (self.ledger.changed(), cursors.clone());
-            let (news, notices, is_new) = self.ledger.read(move |state, _| news(state, from, &cursors)).await;
-            if is_new
+            let (news, notices, is_urgent) =
+                self.ledger.read(move |state, _| news(state, from, &cursors)).await;
+            if is_urgent
                 || !poll.wait
                 || Instant::now() >= deadline
                 || timeout_at(deadline, changed).await.is_err()

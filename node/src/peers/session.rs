@@ -88,6 +88,14 @@ impl Peers {
         }
     }
 
+    /// The members of an org whose news must come by way of others.
+    pub(super) fn unheard(&self, org: OrgId) -> Vec<HolderId> {
+        let now = self.ledger.now().moment;
+        let sessions = self.sessions.lock().clone().into_iter();
+        let members = sessions.filter(|(_, session)| session.contact.lock().orgs.contains(&org));
+        members.map(|(peer, _)| peer).filter(|&peer| self.presence(peer).unreachable(now).is_some()).collect()
+    }
+
     /// Adds addresses from a ticket, until the peer's own records say otherwise.
     pub fn expect_also(&self, peer: HolderId, addresses: &[Address]) {
         let known = self.sessions.lock().get(&peer).map(|session| session.contact.lock().addresses.clone());

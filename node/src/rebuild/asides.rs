@@ -11,7 +11,7 @@ use surety_proto::{digest::Digester, merkle::CHUNK_BYTES};
 
 use crate::{
     error::{Doing, Result, shown},
-    storage::{Place, blob_path},
+    storage::{ASIDE, Place, blob_path, drafts_of},
 };
 
 fn put_one_back(aside: &Path, store: &Place) -> io::Result<()> {
@@ -33,9 +33,8 @@ fn put_one_back(aside: &Path, store: &Place) -> io::Result<()> {
 
 /// A store whose disk is away is passed over. This blocks.
 pub fn put_back(store: &Place) -> Result<()> {
-    let drafts = store.path.with_file_name(".drafts").join(store.path.file_name().unwrap_or_default());
-    let files = fs::read_dir(drafts).into_iter().flatten().flatten().map(|file| file.path());
+    let files = fs::read_dir(drafts_of(store)).into_iter().flatten().flatten().map(|file| file.path());
     files
-        .filter(|file| file.extension().is_some_and(|extension| extension == "aside"))
+        .filter(|file| file.as_os_str().as_encoded_bytes().ends_with(ASIDE.as_bytes()))
         .try_for_each(|aside| put_one_back(&aside, store).doing(format_args!("put {} back", shown(&aside))))
 }

@@ -269,12 +269,9 @@ impl Case {
 
     pub fn refusal(self) -> Refusal {
         let Target { org, content, .. } = self.target;
-        Refusal {
-            org,
-            content,
-            left: self.removal.left(),
-            need: self.removal.need(),
-            reason: self.reasons.join("; "),
-        }
+        // No holder was asked for a barred copy, so nothing is known of what would be left.
+        let (left, need) =
+            if self.is_barred { Default::default() } else { (self.removal.left(), self.removal.need()) };
+        Refusal { org, content, left, need, reason: self.reasons.join("; ") }
     }
 }

@@ -116,6 +116,19 @@ impl Remover {
         attest::settle(&self.ledger).await
     }
 
+    /// A removal gives up good copies only. This does the same for the folders, symlinks and damaged files
+    /// among some entries.
+    pub async fn give_up_the_rest(&self, locals: Vec<Local>) -> Result<()> {
+        let is_no_copy = |entry: &Entry| entry.content().is_none() || entry.health == Health::Damaged;
+        let rest = self.ledger.read(move |state, _| {
+            locals.into_iter().filter(|local| state.inventory.entry(local).is_some_and(is_no_copy)).collect()
+        });
+        let give_up = move |entry: Entry| {
+            Some(Entry { keep: if is_no_copy(&entry) { Keep::GivenUp } else { entry.keep }, ..entry })
+        };
+        self.amend(rest.await, give_up).await
+    }
+
     /// Deals with the copies that a removal left marked.
     pub async fn settle_marks(self: &Arc<Self>) -> Result<()> {
         if self.ledger.read(|state, _| state.inventory.folders().all(|(.., files)| files.evicting == 0)).await

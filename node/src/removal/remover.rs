@@ -215,6 +215,10 @@ impl Remover {
                     refusals.push(case.refusal());
                 }
             }
+            // In the order of their hashes, each commit would rewrite nearly every page of entries.
+            spare.sort_by_cached_key(|target| {
+                target.locals.first().and_then(|local| state.inventory.row_of(local))
+            });
             (spare, refusals)
         });
         look.await
@@ -320,8 +324,7 @@ impl Remover {
         let check = move || {
             let checked = itertools::izip!(contents, asked, grants).map(|(content, (_, chunk), grant)| {
                 let proof = grant.proof.ok_or_else(|| Error::Denied(peer_text(&grant.refusal)))?;
-                let holds = merkle::unpack(&proof.path)
-                    .is_some_and(|path| merkle::verify(&content, chunk, &proof.data, &path));
+                let holds = merkle::verify_packed(&content, chunk, &proof.data, &proof.path);
                 let need = Count { verified: grant.min_verified, sites: grant.min_sites };
                 holds
                     .then(|| {

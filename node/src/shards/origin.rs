@@ -2,16 +2,17 @@
 
 #[cfg(test)]
 mod fuzz;
+mod redirects;
 
-use std::{net::IpAddr, ops::Range, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, stream};
 use reqwest::{Client, Method, Response, StatusCode, header, redirect};
 use surety_proto::{merkle::CHUNK_BYTES, text::printable};
-use url::{Host, Url};
 
+use self::redirects::Redirects;
 use super::Origin;
 use crate::error::{Error, Result};
 
@@ -32,6 +33,7 @@ pub struct Facts {
 #[derive(Clone)]
 pub struct Download {
     client: Client,
+    redirects: Arc<Redirects>,
     pub origin: Origin,
     pub size: u64,
     token: Option<String>,
@@ -42,30 +44,6 @@ struct Setback(Error, Option<Duration>);
 
 fn header_of(response: &Response, name: &str) -> Option<String> {
     Some(response.headers().get(name)?.to_str().ok()?.to_owned())
-}
-
-fn is_local(url: &Url) -> bool {
-    let address = match url.host() {
-        Some(Host::Ipv4(address)) => IpAddr::V4(address),
-        Some(Host::Ipv6(address)) => IpAddr::V6(address).to_canonical(),
-        // Resolvers give loopback for every name under localhost, with or without the final dot.
-        Some(Host::Domain(name)) => {
-            return name.trim_end_matches('.').rsplit('.').next() == Some("localhost");
-        }
-        None => return false,
-    };
-    address.is_loopback()
-        || address.is_unspecified()
-        || match address {
-            IpAddr::V4(address) => address.is_private() || address.is_link_local(),
-            IpAddr::V6(address) => address.is_unique_local() || address.is_unicast_link_local(),
-        }
-}
-
-/// An origin must not be able to aim the node at its neighbours, or to strip TLS.
-fn may_redirect(from: &Url, to: &Url) -> bool {
-    (to.scheme() == "https" || (to.scheme() == "http" && from.scheme() == "http"))
-        && (to.host() == from.host() || !is_local(to))
 }
 
 impl Facts {
@@ -93,13 +71,16 @@ impl Download {
     #[expect(deprecated, reason = "ring is the provider that the peer link and tonic use")]
     pub fn new(origin: Origin, size: u64, token: Option<String>) -> Result<Self> {
         let _ = rustls::crypto::ring::default_provider().install_default();
+        let redirects = Arc::<Redirects>::default();
         let client = Client::builder()
+            .dns_resolver(redirects.clone())
             .redirect(redirect::Policy::none())
             .connect_timeout(SILENCE / 4)
             .read_timeout(SILENCE);
         let client = client.user_agent(concat!("surety/", env!("CARGO_PKG_VERSION"))).build();
         Ok(Self {
             client: client.map_err(|why| Error::Failed(format!("cannot set up HTTP: {why}")))?,
+            redirects,
             origin,
             size,
             token,
@@ -147,7 +128,7 @@ impl Download {
             let next = header_of(&response, "location").and_then(|place| url.join(&place).ok());
             url = match (status.as_u16(), next) {
                 (200..=299, _) => return Ok((response, facts)),
-                (300..=399, Some(next)) if may_redirect(&url, &next) => next,
+                (300..=399, Some(next)) if self.redirects.allow(&self.origin.url, &url, &next) => next,
                 (300..=399, _) => {
                     return Err(Setback(
                         Error::Failed(format!("{answer}, to a place that is local or has no TLS")),
@@ -273,30 +254,5 @@ impl Download {
                 Ok((!block.is_empty()).then(|| (block.freeze(), (this, range, response))))
             },
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_redirect_keeps_tls_and_stays_off_the_local_network() {
-        let may = |from: &str, to: &str| may_redirect(&from.parse().unwrap(), &to.parse().unwrap());
-        assert!(
-            may("https://hub.example/a", "https://cdn.example/b")
-                && may("http://10.0.0.2/a", "http://10.0.0.2:81/b")
-        );
-        for to in [
-            "http://cdn.example/",
-            "https://10.0.0.2/",
-            "https://[::ffff:127.0.0.1]/",
-            "https://localhost/",
-            "https://localhost./",
-            "https://cdn.localhost/",
-            "file:///a",
-        ] {
-            assert!(!may("https://hub.example/a", to), "{to}");
-        }
     }
 }

@@ -31,7 +31,7 @@ pub use self::{
     ignores::IGNORE_FILE,
     remote::{Pack, PackName, Packs, Remote},
     sink::{Deletion, Landed, Parcel, Replaces, Sink, Stock, Upload},
-    tree::{Tree, is_draft, pin_draft_of},
+    tree::{ASIDE, Tree, is_draft, pin_draft_of},
 };
 use crate::env::disk::{OpenFile, ReadFrom, Signs};
 
@@ -192,6 +192,11 @@ impl Place {
 /// The directory that the user gave for the disk that a store folder is on.
 pub fn disk_of(place: &Place) -> &Path {
     place.path.ancestors().nth(2).unwrap_or(&place.path)
+}
+
+/// Where a store folder's drafts lie, and the blobs that a removal has set aside.
+pub fn drafts_of(store: &Place) -> PathBuf {
+    store.path.with_file_name(".drafts").join(store.path.file_name().unwrap_or_default())
 }
 
 /// Where a store keeps a blob.

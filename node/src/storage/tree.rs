@@ -27,6 +27,8 @@ use crate::env::{
 
 const DRAFT_ENDS: (&str, &str) = (".surety-", ".part");
 const PIN_DRAFT: &str = ".surety-pin";
+/// How the name of a blob that is set aside ends.
+pub const ASIDE: &str = ".aside";
 const DRAFT_DIGITS: usize = 32;
 /// What cannot be read of a damaged file is left out in pieces of this size.
 const SALVAGED_BYTES: usize = 64 << 10;
@@ -223,7 +225,7 @@ impl Tree {
     }
 
     fn aside(path: &RelPath) -> Vec<u8> {
-        [draft_of(path).as_bytes(), b".aside"].concat()
+        [draft_of(path).as_bytes(), ASIDE.as_bytes()].concat()
     }
 
     fn put_one_back(&self, path: &RelPath) -> io::Result<bool> {
@@ -375,5 +377,50 @@ impl Upload for Draft {
 
     fn finish(mut self: Box<Self>, _: &[MerkleHash]) -> io::Result<()> {
         self.set_len(self.offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::env::disk::OpenFile;
+
+    struct Handovers(Arc<AtomicUsize>);
+
+    impl OpenFile for Handovers {
+        fn stat(&self) -> io::Result<Stat> {
+            Err(ErrorKind::Unsupported.into())
+        }
+
+        fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
+            Ok(0)
+        }
+    }
+
+    impl WritableFile for Handovers {
+        fn write_at(&self, _: &[u8], _: u64) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn set_len(&self, _: u64) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn write_behind(&self) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    #[test]
+    fn a_large_draft_goes_to_the_disk_as_it_arrives_unless_it_is_about_to_be_read() {
+        for (chunks, is_read_soon, expected) in [(7, false, 0), (25, false, 3), (25, true, 0)] {
+            let (count, chunk) = (Arc::default(), vec![1; CHUNK_BYTES]);
+            let file = Box::new(Handovers(Arc::clone(&count)));
+            let mut draft = Draft { file, offset: 0, length: 0, buffer: ReadBuffer::default(), is_read_soon };
+            (0..chunks).for_each(|_| draft.write(&chunk).unwrap());
+            assert_eq!(count.load(Ordering::Relaxed), expected);
+        }
     }
 }

@@ -10,8 +10,8 @@ use crate::{
     activity::Meter,
     error::{Error, Result},
     evidence::{IndexRequest, Indexer},
-    inventory::{FolderId, FolderSetup},
-    ledger::{Ledger, State},
+    inventory::{FolderId, FolderSetup, Inventory},
+    ledger::Ledger,
     storage::{Place, Remote},
 };
 
@@ -25,8 +25,8 @@ pub struct BucketStore {
     pub(crate) indexer: Arc<Indexer>,
 }
 
-fn folder_of(state: &State, org: OrgId) -> Option<FolderId> {
-    state.inventory.stores().find(|(_, setup, _)| setup.org == org).map(|(folder, ..)| folder)
+fn folder_of(inventory: &Inventory, org: OrgId) -> Option<FolderId> {
+    inventory.stores().find(|(_, setup, _)| setup.org == org).map(|(folder, ..)| folder)
 }
 
 impl BucketStore {
@@ -39,16 +39,11 @@ impl BucketStore {
         let unused = || Error::Failed("this manager only reads its bucket".to_owned());
         let place = Arc::new(self.remote.store_place(org).ok_or_else(unused)?);
         let setup = FolderSetup { org, root: None, pin: None, place: place.clone() };
-        let folder = match self.ledger.read(move |state, _| folder_of(state, org)).await {
+        let folder = match self.ledger.read(move |state, _| folder_of(&state.inventory, org)).await {
             Some(folder) => folder,
             None => {
                 let register = self.ledger.commit(move |draft| {
-                    let known = draft
-                        .inventory
-                        .stores()
-                        .find(|(_, setup, _)| setup.org == org)
-                        .map(|(folder, ..)| folder);
-                    Ok(known.unwrap_or_else(|| draft.inventory.add_folder(setup)))
+                    Ok(folder_of(draft.inventory, org).unwrap_or_else(|| draft.inventory.add_folder(setup)))
                 });
                 register.await?
             }
@@ -93,8 +88,7 @@ impl BucketStore {
 
     pub(super) async fn adopt(&self) -> Result<()> {
         let new = self.ledger.read(|state, _| {
-            let own = state.views.orgs().filter(|org| org.members.get(state.me).is_some());
-            own.map(|org| org.id).filter(|&org| folder_of(state, org).is_none()).collect_vec()
+            state.joined_orgs().filter(|&org| folder_of(&state.inventory, org).is_none()).collect_vec()
         });
         for org in new.await.into_iter().filter(|&org| self.remote.store_place(org).is_some()) {
             self.open(org, &Meter::default()).await?;

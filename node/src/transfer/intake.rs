@@ -119,7 +119,7 @@ fn begun_on(state: &State, org: OrgId, content: Content) -> Option<(PathBuf, u64
         .map(|partial| (partial.folder, partial.bytes));
     let (folder, bytes) =
         partial.or_else(|| Some((state.inventory.stored(org, content).next()?.folder, 0)))?;
-    Some((disk_of(&state.inventory.folder(folder)?.0.place).to_owned(), bytes))
+    Some((disk_of(state.inventory.place(folder)?).to_owned(), bytes))
 }
 
 fn enter(

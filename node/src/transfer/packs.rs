@@ -196,8 +196,10 @@ impl Packer {
     pub async fn write_all(&self, lists: bool) -> Result<bool> {
         let Some(packs) = self.remote.packs() else { return Ok(false) };
         let look = self.ledger.read(|state, now| {
-            let own = state.views.orgs().filter(|org| org.members.get(state.me).is_some()).map(|org| org.id);
-            (own.collect_vec(), state.inventory.underway().packs_read_at + READ_EVERY < now.moment)
+            (
+                state.joined_orgs().collect_vec(),
+                state.inventory.underway().packs_read_at + READ_EVERY < now.moment,
+            )
         });
         let ((orgs, is_due), mut chains, mut wrote) = (look.await, self.chains.lock().await, false);
         for &org in &orgs {

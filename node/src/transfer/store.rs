@@ -28,11 +28,10 @@ use crate::{
     home::StoreSettings,
     inventory::{FolderId, FolderSetup},
     ledger::{Ledger, State},
-    storage::{Folder, Mount, Parcel, Place, Replaces, STORE_MARKER, Stock, Tree, disk_of},
+    storage::{Folder, Mount, Parcel, Place, Replaces, STORE_MARKER, Stock, Tree, disk_of, drafts_of},
 };
 
 const BLOBS: &str = "blobs";
-const DRAFTS: &str = ".drafts";
 const CORRUPT: &str = "corrupt";
 const FORMAT_NAME: &str = "surety store ";
 const FORMAT_VERSION: u32 = 1;
@@ -242,10 +241,8 @@ impl Store {
     }
 
     fn tree_of(&self, place: &Place) -> Tree {
-        let (dir, name) = (disk_of(place), place.path.file_name().unwrap_or_default());
-        let (disk, writer, drafts) =
-            (self.disk.clone(), self.writer.clone(), Some(dir.join(BLOBS).join(DRAFTS).join(name)));
-        Tree { disk, writer, top: place.path.clone(), drafts, corrupt: dir.join(CORRUPT) }
+        let (disk, writer, corrupt) = (self.disk.clone(), self.writer.clone(), disk_of(place).join(CORRUPT));
+        Tree { disk, writer, top: place.path.clone(), drafts: Some(drafts_of(place)), corrupt }
     }
 
     /// Keeps only the drafts of fetches that are to be resumed, and blobs that were set aside.
@@ -324,9 +321,7 @@ impl Store {
 
     /// A folder of the store, if its disk is there. This blocks.
     pub fn bay(&self, folder: FolderId) -> Result<Bay> {
-        let place = self
-            .ledger
-            .read_blocking(|state, _| state.inventory.folder(folder).map(|(setup, _)| setup.place.clone()));
+        let place = self.ledger.read_blocking(|state, _| state.inventory.place(folder).cloned());
         let place = place.ok_or_else(|| Error::Conflict("the store was released meanwhile".to_owned()))?;
         if let Some(bucket) = &self.bucket {
             return bucket.bay(folder, &place);
@@ -401,9 +396,7 @@ impl Store {
     pub fn require_room(&self, folder: FolderId, bytes: u64) -> Result<()> {
         let dir = self
             .ledger
-            .read_blocking(|state, _| {
-                state.inventory.folder(folder).map(|(setup, _)| disk_of(&setup.place).to_owned())
-            })
+            .read_blocking(|state, _| state.inventory.place(folder).map(|place| disk_of(place).to_owned()))
             .unwrap_or_default();
         if self.look_at(&dir)?.1 < bytes {
             return Err(Error::Failed(format!(

@@ -196,7 +196,11 @@ impl OrgView {
 
     pub fn shown_path(&self, file: FileRef) -> RelPath {
         let own = || self.names.paths.path(self.root(file.root).top, file.path);
-        self.shown_as(file).map_or_else(own, |(name, _)| name)
+        if self.names.plain_files[file.path.bit()] {
+            own()
+        } else {
+            self.shown_as(file).map_or_else(own, |(name, _)| name)
+        }
     }
 
     /// The version that people see under `name`, and the path that it belongs to.

@@ -17,7 +17,7 @@ use surety_proto::{
     policy::{Policies, PolicyWrite},
     record::{Attestation, Check, CopyState, Outcome, Record, Topic},
     roster::Roster,
-    time::{Dating, Moment},
+    time::{Dating, Moment, WallTime},
 };
 
 use super::{
@@ -44,8 +44,13 @@ pub struct Arrival {
 #[derive(Clone, Copy)]
 struct Source {
     voice: Voice,
-    dating: Dating,
     arrival: Arrival,
+}
+
+impl Source {
+    fn date(self, evidence_at: WallTime) -> Option<Moment> {
+        Dating { signed_at: self.voice.signed_at, dated_at: self.arrival.dated_at }.date(evidence_at)
+    }
 }
 
 pub struct OrgView {
@@ -114,9 +119,8 @@ impl OrgView {
             Topic::Manifest(id) => self.apply_manifest(id, batch.feed.author, batch.records),
             Topic::Ledger => {
                 member.forked = arrival.is_forked;
-                let dating = Dating { signed_at: batch.signed_at, dated_at: arrival.dated_at };
                 let voice = Voice { by: author, link: batch.link, signed_at: batch.signed_at };
-                self.apply_ledger(Source { voice, dating, arrival }, batch.records);
+                self.apply_ledger(Source { voice, arrival }, batch.records);
             }
             Topic::RootKey | Topic::Profile | Topic::Policy => self.apply_settings(author, batch.records),
         }
@@ -255,7 +259,7 @@ impl OrgView {
         }
     }
 
-    fn attest(&mut self, Source { voice, dating, arrival }: Source, attestation: Attestation) {
+    fn attest(&mut self, source @ Source { voice, arrival }: Source, attestation: Attestation) {
         let (holder, number) = (voice.by, voice.link.number);
         let blob = self.blobs.intern(attestation.content);
         self.counts.touch(blob);
@@ -277,7 +281,7 @@ impl OrgView {
         let is_gain = !claim.state.can_count()
             && (attestation.state.can_count() || attestation.state == CopyState::Partial);
         self.members.edit(holder).gains += u64::from(is_gain);
-        let date = attestation.verified_at.and_then(|time| dating.date(time));
+        let date = attestation.verified_at.and_then(|time| source.date(time));
         // After a gap or a fork, the claim that is here may not be the one that is restated.
         let repeats = attestation.is_restated && !arrival.is_forked && claim.stands();
         claim.set_scrubbed_at(if repeats { date.min(claim.scrubbed_at()) } else { date });
@@ -287,7 +291,7 @@ impl OrgView {
         (claim.damaged, claim.object, claim.number) = (attestation.damaged, attestation.object, number);
     }
 
-    fn check(&mut self, Source { voice, dating, arrival }: Source, check: Check) {
+    fn check(&mut self, source @ Source { voice, arrival }: Source, check: Check) {
         let (by, number) = (voice.by, voice.link.number);
         let Some(holder) = self.members.intern(check.holder) else { return };
         let (blob, chunk) = (self.blobs.intern(check.content), check.chunk);
@@ -298,7 +302,7 @@ impl OrgView {
             }
             Outcome::Passed { clears } => (
                 clears.into_iter().map(|id| Word::ClearedByPass { id, chunk }).collect(),
-                check.at.and_then(|at| dating.date(at)),
+                check.at.and_then(|at| source.date(at)),
             ),
         };
         words.into_iter().for_each(|word| self.claims.doubt_mut(holder, blob).hear(word, voice, arrival.now));

@@ -141,6 +141,7 @@ fn sites_the_strictest_policy_and_what_if_are_all_counted() {
     assert_eq!([&without["under_policy_files"], &without["single_holder_bytes"]], [2, 200]);
     assert_eq!(nas.json(&["copies", "--without", "backup", "--without", "nas"])["unverified_bytes"], 300);
     nas.says(10, &["copies", "--without", "site:garag"]);
+    assert!(nas.says(10, &["copies", "--without", "garage"]).contains("write site:garage"));
 }
 
 #[test]

@@ -235,7 +235,7 @@ fn a_mass_loss_or_a_lost_folder_keeps_its_names_until_that_is_accepted() {
     assert_eq!(laptop.spread(), json!({ "1": 100, "2": 50 }));
     nas.stop();
     nas.start(BLIND);
-    assert!(nas.says(0, &["sync"]).contains("names are kept: 100"));
+    assert!(nas.says(0, &["sync"]).contains("names are kept (100)"));
     assert_eq!(nas.json(&["sync", "--accept-deletes"])["deleted"], 100);
 
     fs::remove_dir_all(rack.path("files")).unwrap();

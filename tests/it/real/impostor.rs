@@ -79,7 +79,7 @@ impl Impostor {
 
     pub async fn heads(&self, node: &Node, org: OrgId) -> Vec<peer::Head> {
         let poll = peer::Poll {
-            cursors: vec![peer::Cursor { org: org.to_bytes(), position: 0 }],
+            cursors: vec![peer::Cursor { org: org.to_bytes(), ..Default::default() }],
             ..Default::default()
         };
         let response::Kind::News(news) = self.call(node, request::Kind::Poll(poll)).await else {

@@ -297,7 +297,7 @@ async fn walk_link(peer: &Impostor, server: &Node, about: &Subject, commons: Org
     let sha256 = about.hash.parse::<BlobHash>().unwrap().to_bytes();
     let prove =
         |org: OrgId| Kind::Prove(peer::Prove { org: org.to_bytes(), sha256: sha256.clone(), chunk: 0 });
-    let cursors = vec![peer::Cursor { org: org.to_bytes(), position: 0 }];
+    let cursors = vec![peer::Cursor { org: org.to_bytes(), ..Default::default() }];
     let leaf = surety_proto::merkle::leaf(about.bytes.as_bytes()).to_bytes();
     let pieces = vec![peer::Piece { sha256: sha256.clone(), chunk: 0, leaf }];
     let calls = [

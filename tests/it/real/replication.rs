@@ -1,6 +1,11 @@
 //! The rack keeps files at policy by itself.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::Path,
+    process::Stdio,
+};
 
 use serde_json::json;
 
@@ -193,4 +198,17 @@ fn two_copies_that_rot_in_different_chunks_are_rebuilt_from_each_other() {
     nodes[1].run(&["scrub"]);
     until("both are whole", || blobs.iter().all(|blob| fs::read(blob).is_ok_and(|found| found == bytes)));
     nodes[0].wait_for(json!({ "2": 1 }));
+}
+
+#[test]
+fn a_put_that_waits_says_at_once_that_the_file_is_stored() {
+    let rack = Rack::new();
+    let [nas] = rack.org(["nas"], &[]);
+    write(rack.path("report"), "words");
+    let mut put = nas.command(&["put", text(&rack.path("report")), "home/papers/", "--wait"]);
+    let mut put = put.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let said = BufReader::new(put.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert!(said.starts_with("Stored.") && nas.get("home/papers/report") == b"words", "{said}");
+    nas.json(&["policy", "set", "home", "--min-verified", "1"]);
+    assert!(put.wait().unwrap().success());
 }

@@ -1,13 +1,22 @@
 //! Feeds that fork, shrink and lose their authors.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use prost::Message;
 use surety_node::Caller::Operator;
-use surety_proto::api::{self, Confidence};
+use surety_proto::{
+    api::{self, Confidence},
+    ids::HolderId,
+    peer::{Response, response},
+};
 use tokio::time::sleep;
 
 use super::{
     disk::Fault,
+    network::{Call, Port, Tap},
     world::{Host, MINUTE, World, simulate, until},
 };
 use crate::{bytes_of, sha256};
@@ -340,5 +349,48 @@ fn saved_pages_that_have_rotted_are_made_anew() {
         nas.start().await;
         assert_eq!(nas.sync().await.published, 0);
         all_list(&all, &[("files/f0", 2), ("files/f1", 2)]).await;
+    });
+}
+
+/// The polls that were answered with news, as the hosts that asked and answered.
+#[derive(Default)]
+struct Tidings(Mutex<Vec<(HolderId, HolderId)>>);
+
+impl Tap for Tidings {
+    fn asked(&self, _: Port, _: HolderId, _: &Bytes) {}
+
+    fn answered(&self, call: Call<'_>) {
+        let is_early = call.asked_at.elapsed() < Duration::from_millis(2900);
+        if is_early
+            && matches!(Response::decode(call.response.clone()).unwrap().kind, Some(response::Kind::News(_)))
+        {
+            self.0.lock().push((call.from.id, call.to.id));
+        }
+    }
+}
+
+#[test]
+fn news_is_passed_on_at_once_only_to_those_who_cannot_hear_its_author() {
+    simulate(async {
+        let world = World::new(1, WINDOW, World::quiet()).await;
+        let [nas, backup, laptop] = &world.hosts;
+        sleep(MINUTE).await;
+        let tidings = Arc::new(Tidings::default());
+        world.network.state().tap = Some(Arc::downgrade(&tidings) as _);
+        for copies in 3..8 {
+            nas.set_policy(copies, 1).await;
+            sleep(Duration::from_millis(700)).await;
+        }
+        assert_eq!(tidings.0.lock().iter().map(|&(_, teller)| teller).unique().collect_vec(), [nas.port.id]);
+
+        world.network.state().deaf_to.insert((laptop.port.id, nas.port.id));
+        sleep(MINUTE).await;
+        for copies in 1..6 {
+            nas.set_policy(copies, 1).await;
+            sleep(Duration::from_millis(700)).await;
+            let policy = laptop.ops().policies.get(Operator, Default::default()).await.unwrap();
+            assert_eq!(policy.policies[0].min_verified, copies);
+        }
+        assert!(tidings.0.lock().contains(&(laptop.port.id, backup.port.id)));
     });
 }

@@ -72,6 +72,8 @@ pub struct State {
     pub sides: BTreeMap<HolderId, u64>,
     /// These answer calls, and their own get through to nobody.
     pub behind_firewall: BTreeSet<HolderId>,
+    /// The calls of the first do not reach the second.
+    pub deaf_to: BTreeSet<(HolderId, HolderId)>,
     pub weather: Weather,
     pub suffered: Weather,
     pub tap: Option<Weak<dyn Tap>>,
@@ -204,6 +206,7 @@ impl Network {
     async fn exchange(self: &Arc<Self>, from: Port, peer: HolderId, request: Bytes) -> Option<Bytes> {
         self.inbox(from)?;
         (!self.state().behind_firewall.contains(&from.id)).then_some(())?;
+        (!self.state().deaf_to.contains(&(from.id, peer))).then_some(())?;
         self.tap().inspect(|tap| tap.asked(from, peer, &request));
         let (to, asked_at) = (self.port_of(peer)?, Instant::now());
         if self.strikes(|weather| &mut weather.repeated) {

@@ -83,8 +83,8 @@ impl Show for Removal {
                 format!("Would archive {}.", files_and_size(files, bytes)),
             ),
             Verb::Unpin => (
-                format!("Unpinned, and removed {}.", files_and_size(files, bytes)),
-                format!("Would unpin, and remove {}.", files_and_size(files, bytes)),
+                format!("Unpinned, and removed {} from the folder.", files_and_size(files, bytes)),
+                format!("Would unpin, and remove {} from the folder.", files_and_size(files, bytes)),
             ),
             Verb::Release => (
                 format!("Released the folder, and withdrew {copies}. No file was touched."),
@@ -96,13 +96,15 @@ impl Show for Removal {
         if refused_files > 0 {
             page.line(format!("{} cannot be spared:", counted(refused_files, "copy", "copies")));
             page.list(refused_files, self.result.refused.iter().map(refusal));
+            let lacks_copies = self.result.refused.iter().any(|one| one.min_verified > 0);
             page.line(match self.verb {
-                Verb::Evict => {
-                    "`surety drain` has them copied elsewhere first. Or add a holder, or lower the policy."
-                }
                 Verb::Unpin if files > 0 => "They stay in the folder.",
                 Verb::Unpin if self.result.refused.iter().all(|one| one.sha256.is_empty()) => {
                     "Move them out of the folder, or use `surety release`, which leaves all files."
+                }
+                _ if !lacks_copies => return,
+                Verb::Evict => {
+                    "`surety drain` has them copied elsewhere first. Or add a holder, or lower the policy."
                 }
                 Verb::Unpin => "Pass --keep-cached, add a holder with room, or lower the policy.",
                 _ => "Add a holder with room, or lower the policy.",

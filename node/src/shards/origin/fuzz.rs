@@ -1,7 +1,10 @@
 //! The fuzz target for what strangers say of a shard set: an origin's headers, a model's, and a manifest.
 
+use std::net::IpAddr;
+
 use surety_fuzz::{Target, flipped, numbered, take_numbers};
 use surety_proto::limits;
+use url::Url;
 
 use super::*;
 use crate::shards::{
@@ -120,7 +123,10 @@ fn headers(input: &[u8]) -> Option<()> {
 
 fn redirect(input: &[u8]) -> Option<()> {
     let from: Url = "https://hub.example/a/b".parse().unwrap();
-    let to = from.join(str::from_utf8(input).ok()?).ok().filter(|to| may_redirect(&from, to))?;
+    let to = from
+        .join(str::from_utf8(input).ok()?)
+        .ok()
+        .filter(|to| Redirects::default().allow(&from, &from, to))?;
     let host = to.host_str().unwrap().trim_matches(['[', ']', '.']);
     let octets = match host.parse().map(|address: IpAddr| address.to_canonical()) {
         Ok(IpAddr::V4(address)) => Some(address.octets()),

@@ -11,7 +11,7 @@ use crate::{
     activity::Meter,
     error::{Error, Result},
     evidence::attest,
-    inventory::{Entry, FolderId, Health, Keep, Local},
+    inventory::{Entry, FolderId, Health, Local},
     ledger::State,
     removal::{Act, Order, Removed, Target},
     transfer::{Lot, Purpose, Suppliers, lots},
@@ -109,27 +109,6 @@ impl Pins {
         self.tasks.detached(unpin).await
     }
 
-    /// A removal gives up good copies only. After a crash, all else that is gone would pass for the user's deletion (P5).
-    async fn give_up_the_rest(&self, folder: FolderId) -> Result<()> {
-        self.ledger
-            .commit(move |draft| {
-                let rest = draft.inventory.folder(folder).into_iter().flat_map(|(_, files)| {
-                    let is_no_copy =
-                        |entry: &Entry| entry.content().is_none() || entry.health == Health::Damaged;
-                    files
-                        .iter()
-                        .filter(move |(_, entry)| is_no_copy(entry))
-                        .map(move |(row, _)| Local { folder, path: files.path(row) })
-                });
-                for local in rest.collect_vec() {
-                    draft.inventory.amend(local, |entry| Some(Entry { keep: Keep::GivenUp, ..entry }));
-                }
-                attest::restate(draft);
-                Ok(())
-            })
-            .await
-    }
-
     async fn remove_all(
         self: &Arc<Self>,
         folder: FolderId,
@@ -186,7 +165,9 @@ impl Pins {
             return Ok((removed, edits));
         }
 
-        self.give_up_the_rest(folder).await?;
+        // After a crash, all else that is gone would pass for the user's deletion (P5).
+        let rest = steps.iter().map(|step| Local { folder, path: step.name.clone() });
+        self.remover.give_up_the_rest(rest.collect()).await?;
         let mut site = Site::new(folder, org, tree, meter, self.ledger.now().moment);
         let (tree, drafts) = (site.tree.clone(), self.indexer.take_drafts(folder));
         self.tasks.blocking(move || drafts.iter().for_each(|draft| tree.clear_draft(draft))).await;

@@ -48,6 +48,10 @@ pub struct Matches<'a> {
 }
 
 impl Matches<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.indexed.iter().all(FixedBitSet::is_clear) && self.others.iter().all(Vec::is_empty)
+    }
+
     pub fn count(&self, tier: Tier) -> usize {
         self.indexed[tier as usize].count_ones(..) + self.others[tier as usize].len()
     }

@@ -80,6 +80,7 @@ fn it_takes_the_most_current_view_of_each_root_and_says_what_nobody_answers_for(
     let mut guest = rack.node("guest", &[]);
     guest.json(&["join", &nas.word(&["invite", "home", "--root", "files"])]);
     laptop.wait_for(json!({ "1": 4 }));
+    until("the laptop knows the guest", || laptop.reaches(&guest));
 
     // The laptop and the guest are never on together, so the laptop lacks the guest's mirror.
     laptop.stop();

@@ -83,10 +83,12 @@ fn a_locked_shard_stays_and_a_removed_one_stays_away_until_it_is_asked_for() {
     assert!(server.says(4, &remove).contains("1 verified copy would be left"));
     nas.json(&["policy", "set", "home", "--min-verified", "1"]);
     server.json(&["shards", "lock", "home/model", "--shards", "3"]);
+    let refusal = server.says(4, &remove);
     assert!(
-        server.says(4, &remove).contains("it is locked")
-            && server.says(4, &["evict", "home"]).contains("it is locked")
+        refusal.contains("it is locked") && !refusal.contains("would be left") && !refusal.contains("policy"),
+        "{refusal}"
     );
+    assert!(server.says(4, &["evict", "home"]).contains("it is locked"));
     server.json(&["shards", "unlock", "home/model"]);
     server.json(&remove);
 
