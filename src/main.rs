@@ -177,10 +177,9 @@ fn prepare_to_serve() {
 #[cfg(target_env = "gnu")]
 #[allow(unsafe_code)]
 fn keep_returning_memory() {
-    // A part of an upload is thus not mapped anew each time.
-    for (threshold, bytes) in [(libc::M_TRIM_THRESHOLD, 8 << 20), (libc::M_MMAP_THRESHOLD, 16 << 20)] {
+    for threshold in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
         // SAFETY: it takes no pointer, and no other thread runs yet.
-        unsafe { libc::mallopt(threshold, bytes) };
+        unsafe { libc::mallopt(threshold, 8 << 20) };
     }
     std::thread::spawn(|| {
         loop {

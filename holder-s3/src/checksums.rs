@@ -1,4 +1,4 @@
-//! Which checksum the parts of large blobs go with. MD5 would take more CPU than all the rest of an upload.
+//! Which checksum the parts of large blobs go with. With MD5, it is two fifths of an upload's CPU.
 
 use std::sync::Arc;
 

@@ -92,7 +92,7 @@ def features(place: Scratch, data: Corpus, holders: int, peaks: list[int]) -> Ti
     yield "`get`", command(keeper, "get", file, "-o", "/dev/null")
     yield "`repair`, with no damage", command(nas, "repair", "home/files")
     yield "`restore`", command(keeper, "restore", "home/files", out)
-    place.remove("out")
+    yield "`rm -r` of the restored files, to compare", place.time("rm", "-r", out).wall
     keeper.need(1)
     yield "`evict`", command(keeper, "evict", "home/files")
     yield "`pin`", command(keeper, "pin", "home/files", out)

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// Small requests wait on the server, so this many are made at once.
-pub const REQUESTS_AT_ONCE: usize = 64;
+pub const REQUESTS_AT_ONCE: usize = 32;
 
 pub struct Objects {
     pub at: Location,

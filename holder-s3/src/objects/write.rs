@@ -22,7 +22,7 @@ pub struct Payload {
     sum: Sum,
 }
 
-/// Every server takes MD5. CRC-32C takes a twentieth of the time.
+/// Every server takes MD5. CRC-32C takes less than a twentieth of the time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Checksum {
     Md5,
@@ -119,8 +119,12 @@ impl Objects {
             .body(payload.bytes.into());
         let sent = self.ask(WRITING, request.customize().disable_payload_signing().send(), |answer| {
             let etag = answer.e_tag.ok_or("gives a part no ETag")?;
-            let is_etag_its_md5 = matches!((payload.sum, bare(Some(&etag))), (Sum::Md5(md5), Some(etag)) if etag.eq_ignore_ascii_case(&hex::encode(md5)));
-            let receipt = CompletedPart::builder().part_number(number).e_tag(etag).set_checksum_crc32_c(crc).build();
+            let is_etag_its_md5 = match (payload.sum, bare(Some(&etag))) {
+                (Sum::Md5(md5), Some(etag)) => etag.eq_ignore_ascii_case(&hex::encode(md5)),
+                _ => false,
+            };
+            let receipt =
+                CompletedPart::builder().part_number(number).e_tag(etag).set_checksum_crc32_c(crc).build();
             Ok(SentPart { receipt, is_etag_its_md5 })
         });
         sent.await

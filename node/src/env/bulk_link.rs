@@ -118,7 +118,11 @@ impl BulkLink {
                     let (respond, response) = oneshot::channel();
                     requests.send(Incoming { from, request, respond }).await.ok()?;
                     // A caller sends nothing while it waits, so any read that ends says that it has gone.
-                    let response = tokio::select! { biased; response = response => response.ok()?, _ = line.read_u8() => return None };
+                    let response = tokio::select! {
+                        biased;
+                        response = response => response.ok()?,
+                        _ = line.read_u8() => return None,
+                    };
                     timeout(SENDING_PATIENCE, send(&mut line, response)).await.ok()?.ok()?;
                 }
                 Some(())
