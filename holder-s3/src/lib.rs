@@ -13,7 +13,6 @@ mod health;
 
 mod credentials;
 
-mod checksums;
 mod client;
 
 mod objects;
@@ -29,6 +28,10 @@ mod notes;
 mod tenure;
 
 mod janitor;
+
+mod checksums;
+
+mod buffers;
 
 mod store;
 

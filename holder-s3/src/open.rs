@@ -83,6 +83,7 @@ fn store_of(tenure: Arc<Tenure>, objects: &Arc<Objects>, keys: Option<Keys>, tas
         tasks: tasks.clone(),
         random: Random::from_system(),
         memory: Arc::new(Semaphore::new(UPLOAD_BYTES)),
+        buffers: Default::default(),
         landings: Default::default(),
         unanswered: Default::default(),
         started_at: Instant::now(),

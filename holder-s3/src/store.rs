@@ -1,6 +1,10 @@
 //! The part of a bucket that Surety writes, and what its readers and writers share.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Weak},
+};
 
 use futures::future::Shared;
 use parking_lot::Mutex;
@@ -22,6 +26,7 @@ use tokio::{
 };
 
 use crate::{
+    buffers::Buffers,
     checksums::Checksums,
     fault::Fault,
     janitor::Janitor,
@@ -48,6 +53,7 @@ pub struct Store {
     pub tasks: Tasks,
     pub random: Random,
     pub memory: Arc<Semaphore>,
+    pub buffers: Mutex<Weak<Buffers>>,
     /// Finished uploads that are yet to be committed, by key.
     pub landings: Mutex<HashMap<String, Landing>>,
     /// When deletions were sent that have had no answer, by key.

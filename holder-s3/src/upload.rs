@@ -14,6 +14,7 @@ use surety_proto::{
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::{
+    buffers::Buffers,
     fault::{Fault, Kind},
     janitor::Parts,
     layout::{BLOBS, LEAVES},
@@ -44,7 +45,7 @@ pub struct Sending {
     chunks: u64,
     filling: Option<Part>,
     /// None if the blob is one request.
-    parts: Option<Arc<Parts>>,
+    parts: Option<(Arc<Parts>, Arc<Buffers>)>,
     sending: FuturesOrdered<oneshot::Receiver<Result<SentPart, Fault>>>,
     sent: Vec<SentPart>,
 }
@@ -69,9 +70,11 @@ impl Sending {
             store.janitor.as_ref().ok_or_else(|| io::Error::other("a restore only reads the bucket"))?;
         store.tenure.require().map_err(io::Error::other)?;
         let has_parts = merkle::chunk_count(content.size) > chunks_per_part(content.size);
+        let begin = || wait(&store.tasks, store.checksums.begin(&store.objects, janitor, &key));
         let parts = has_parts
-            .then(|| wait(&store.tasks, store.checksums.begin(&store.objects, janitor, &key)).map(Arc::new))
-            .transpose()?;
+            .then(begin)
+            .transpose()?
+            .map(|parts| (Arc::new(parts), Buffers::shared(&store.buffers)));
         let cipher = store.layout.cipher(&key);
         Ok(Self {
             shelf,
@@ -94,16 +97,25 @@ impl Sending {
             ((range.end - range.start) as usize).clamp(UPLOAD_BYTES / REQUESTS_AT_ONCE, UPLOAD_BYTES / 2);
         let room = wait(&store.tasks, store.memory.clone().acquire_many_owned(share as u32))?;
         let stored = store.layout.framing().stored_range(size, &range);
-        Ok(Part { bytes: Vec::with_capacity((stored.end - stored.start) as usize), room })
+        let length = (stored.end - stored.start) as usize;
+        let bytes = self
+            .parts
+            .as_ref()
+            .map_or_else(|| Vec::with_capacity(length), |(_, buffers)| buffers.take(length));
+        Ok(Part { bytes, room })
     }
 
-    fn send_part(&mut self, parts: Arc<Parts>, Part { bytes, room }: Part) -> Result<()> {
+    fn send_part(
+        &mut self,
+        (parts, buffers): (Arc<Parts>, Arc<Buffers>),
+        Part { bytes, room }: Part,
+    ) -> Result<()> {
         while let Some(Some(sent)) = self.sending.next().now_or_never() {
             self.sent.push(sent.map_err(stopping)??);
         }
         let (store, number) = (self.shelf.store.clone(), (self.sent.len() + self.sending.len() + 1) as i32);
+        let (bytes, checksum) = (buffers.lend(bytes), parts.checksum);
         let send = async move {
-            let checksum = parts.checksum;
             let (payload, _room) = (store.tasks.blocking(move || Payload::new(bytes, checksum)).await, room);
             store.objects.put_part(&parts.key, &parts.id, number, payload).await
         };
@@ -123,7 +135,7 @@ impl Sending {
         let (mut etag, mut _room) = (None, None);
         if let Some((payload, room)) = payload {
             (etag, _room) = (store.objects.put(&self.key, payload).await?, Some(room));
-        } else if let Some(parts) = self.parts.take() {
+        } else if let Some((parts, _)) = self.parts.take() {
             while let Some(sent) = self.sending.try_next().await.map_err(stopping)? {
                 self.sent.push(sent?);
             }

@@ -187,8 +187,17 @@ impl OrgView {
         if folders.is_clear() {
             return paths;
         } else if among.count_ones(..) < among.len() / FEW_HITS_IN {
+            // Neighbours mostly share their folder.
+            let mut last = (PathIdx::TOP, false);
             let is_inside = |&path: &PathIdx| {
-                self.names.paths.climb(PathIdx::TOP, path).any(|above| folders[above.bit()])
+                let folder = self.names.paths.parent(path);
+                if folder != last.0 {
+                    last = (
+                        folder,
+                        self.names.paths.climb(PathIdx::TOP, folder).any(|above| folders[above.bit()]),
+                    );
+                }
+                last.1
             };
             paths.extend(paths_in(among.ones()).filter(is_inside).map(PathIdx::bit));
             return paths;
