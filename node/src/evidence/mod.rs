@@ -18,6 +18,7 @@ mod ration;
 mod reader;
 mod schedule;
 mod scrub;
+mod stagger;
 mod supply;
 
 pub use self::{

@@ -112,7 +112,7 @@ impl Pass<'_> {
         focus.extend(gone.iter().map(RelPath::as_bytes));
         self.meter.begin("walking", 0, 0);
 
-        let (ledger, walked) = (self.ledger.clone(), place.clone());
+        let (ledger, walked, is_whole) = (self.ledger.clone(), place.clone(), focus.is_everything());
         let survey = self.readers.one(self.meter.clone(), move |desk| {
             let mut source = desk.source(walked);
             let mut listing = source.survey(&focus, mounts)?;
@@ -141,7 +141,8 @@ impl Pass<'_> {
             });
             Ok((Outcome { focus, listing, ..Default::default() }, differences.unwrap_or_default()))
         });
-        let (mut outcome, differences) = match survey.await {
+        let survey = if is_whole { self.readers.walks.run(survey).await } else { survey.await };
+        let (mut outcome, differences) = match survey {
             Ok(survey) => survey,
             Err(away) => return Ok(Some(Err(away))),
         };

@@ -8,8 +8,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use super::reader::Reader;
-use super::{Budget, Errand};
+use super::{Budget, Errand, reader::Reader, stagger::Stagger};
 use crate::{
     activity::Meter,
     env::{Env, Tasks},
@@ -34,6 +33,7 @@ pub struct Readers {
     pub budget: Option<Arc<Budget>>,
     /// Twice what one job takes, so that a long job never shuts out a short one.
     turns: Arc<Semaphore>,
+    pub(super) walks: Arc<Stagger>,
 }
 
 /// What blocking work needs to read. It stops soon after its caller has gone.
@@ -80,7 +80,13 @@ pub fn groups<J>(
 impl Readers {
     pub fn new(env: &Env, sources: Sources, budget: Option<Arc<Budget>>) -> Self {
         let turns = Arc::new(Semaphore::new(2 * SMALL_FILE_READERS.max(2 * env.tasks.cores())));
-        Self { tasks: env.tasks.clone(), sources, budget, turns }
+        Self {
+            tasks: env.tasks.clone(),
+            sources,
+            budget,
+            turns,
+            walks: Arc::new(Stagger::new(env.tasks.cores())),
+        }
     }
 
     pub fn cores(&self) -> usize {
