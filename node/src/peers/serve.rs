@@ -62,9 +62,8 @@ fn news(state: &State, from: HolderId, cursors: &[Heard]) -> (peer::News, Vec<Sl
         news.cursors.push(peer::Cursor { org: org.to_bytes(), position: latest, unheard: Vec::new() });
         for (feed, head) in state.feeds.heads_since(*org, *position, from) {
             if caller.may_fetch(state, &feed) {
-                // Without these two, the caller may not know the author, or where to call it.
-                let introduces = matches!(feed.topic, Topic::Members | Topic::Profile);
-                is_urgent |= introduces || feed.author == state.me || unheard.contains(&feed.author);
+                is_urgent |=
+                    feed.topic == Topic::Members || feed.author == state.me || unheard.contains(&feed.author);
                 news.heads.push(peer::Head { feed: Some(feed.into()), hash: head.hash.to_bytes() });
             }
         }

@@ -114,6 +114,8 @@ impl Peers {
         }
         drop(known);
         if is_new {
+            // The open polls do not list it among the unheard, so its addresses would come late.
+            sessions.values().for_each(|session| session.restart.notify_one());
             let until_ended = || session.ended.clone();
             self.tasks.spawn(
                 until_ended()

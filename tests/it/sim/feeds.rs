@@ -383,6 +383,15 @@ fn news_is_passed_on_at_once_only_to_those_who_cannot_hear_its_author() {
         }
         assert_eq!(tidings.0.lock().iter().map(|&(_, teller)| teller).unique().collect_vec(), [nas.port.id]);
 
+        // The laptop cannot hear a newcomer either, and has yet to learn that.
+        let newcomer = Host::new("guest", &World::quiet(), &world.network, &world.random);
+        let apart = [(newcomer.port.id, laptop.port.id), (laptop.port.id, newcomer.port.id)];
+        world.network.state().deaf_to.extend(apart);
+        newcomer.start().await;
+        newcomer.join(nas).await;
+        sleep(Duration::from_millis(500)).await;
+        assert!(laptop.report().await.holders.iter().any(|holder| holder.name == "guest"));
+
         world.network.state().deaf_to.insert((laptop.port.id, nas.port.id));
         sleep(MINUTE).await;
         for copies in 1..6 {
