@@ -14,7 +14,7 @@ mod store;
 mod upkeep;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -54,6 +54,8 @@ pub struct Ledger {
     state: RwLock<State>,
     /// A copy that the API can consult while the state is locked.
     tokens: RwLock<BTreeMap<SecretHash, TokenRole>>,
+    /// The batches of each author since the start. Those about membership count as this node's.
+    applied: Mutex<BTreeMap<HolderId, u64>>,
     /// Writers wait their turn here, without holding a thread.
     turn: Arc<tokio::sync::Mutex<()>>,
     /// The inventory in memory may be ahead of the one on disk.
@@ -75,7 +77,7 @@ impl Ledger {
             let store = Store::open(&database, me)?;
             let mut timeline = Timeline::resume(store.value(store::TIME)?, clock.wall(), clock.uptime());
             let state = State::load(&store, me, timeline.read(clock.wall(), clock.uptime()).moment)?;
-            let (turn, needs_reload, changed, reshaped) = Default::default();
+            let (applied, turn, needs_reload, changed, reshaped) = Default::default();
             let tokens = tokens_in(&state).into();
             let (timeline, store, state) = (timeline.into(), Some(store).into(), state.into());
             Ok(Self {
@@ -89,6 +91,7 @@ impl Ledger {
                 store,
                 state,
                 tokens,
+                applied,
                 turn,
                 needs_reload,
                 changed,
@@ -121,6 +124,25 @@ impl Ledger {
     /// Ready after the next commit. Ask for it before reading, so as to miss none.
     pub fn changed(&self) -> Notified<'_> {
         self.changed.notified()
+    }
+
+    /// Ready once there is a batch that was not there at this call: this node's, one about membership, or one
+    /// of these authors. Other commits cost it no look at the state.
+    pub fn news_from(&self, authors: &BTreeSet<HolderId>) -> impl Future<Output = ()> {
+        let count = move || {
+            let applied = self.applied.lock();
+            authors.iter().chain([&self.me]).filter_map(|author| applied.get(author)).sum::<u64>()
+        };
+        let before = count();
+        async move {
+            loop {
+                let changed = self.changed();
+                if count() != before {
+                    break;
+                }
+                changed.await;
+            }
+        }
     }
 
     /// Like [`Ledger::changed`], for the rare changes: members, profiles, policy and folders.
@@ -242,6 +264,8 @@ impl Ledger {
             if place < received {
                 state.note_news(&batch, dates.dated_at);
             }
+            let author = if batch.feed.topic == Topic::Members { self.me } else { batch.feed.author };
+            *self.applied.lock().entry(author).or_default() += 1;
             state.apply(batch, dates.dated_at, now);
         }
         state.views.settle(now);

@@ -105,9 +105,10 @@ impl Peers {
             })
         });
         let cursors = cursors.unique_by(|heard| heard.org).collect_vec();
+        let unheard = cursors.iter().flat_map(|heard| &heard.unheard).copied().collect();
         let deadline = Instant::now() + POLL_HOLD;
         loop {
-            let (changed, cursors) = (self.ledger.changed(), cursors.clone());
+            let (changed, cursors) = (self.ledger.news_from(&unheard), cursors.clone());
             let (news, notices, is_urgent) =
                 self.ledger.read(move |state, _| news(state, from, &cursors)).await;
             if is_urgent
