@@ -31,8 +31,6 @@ mod janitor;
 
 mod checksums;
 
-mod buffers;
-
 mod store;
 
 mod source;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aws_credential_types::Credentials;
 use surety_node::{
-    env::{Random, Tasks},
+    env::{Buffers, Random, Tasks},
     error::{Error, Result},
     home::Home,
 };
@@ -83,7 +83,7 @@ fn store_of(tenure: Arc<Tenure>, objects: &Arc<Objects>, keys: Option<Keys>, tas
         tasks: tasks.clone(),
         random: Random::from_system(),
         memory: Arc::new(Semaphore::new(UPLOAD_BYTES)),
-        buffers: Default::default(),
+        buffers: Buffers::start(tasks),
         landings: Default::default(),
         unanswered: Default::default(),
         started_at: Instant::now(),

@@ -1,16 +1,12 @@
 //! The part of a bucket that Surety writes, and what its readers and writers share.
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, io, sync::Arc};
 
 use futures::future::Shared;
 use parking_lot::Mutex;
 use surety_node::{
     env::{
-        Random, Tasks,
+        Buffers, Random, Tasks,
         disk::{Signs, short_id},
     },
     storage::{Landed, blob_at},
@@ -26,7 +22,6 @@ use tokio::{
 };
 
 use crate::{
-    buffers::Buffers,
     checksums::Checksums,
     fault::Fault,
     janitor::Janitor,
@@ -53,7 +48,7 @@ pub struct Store {
     pub tasks: Tasks,
     pub random: Random,
     pub memory: Arc<Semaphore>,
-    pub buffers: Mutex<Weak<Buffers>>,
+    pub buffers: Buffers,
     /// Finished uploads that are yet to be committed, by key.
     pub landings: Mutex<HashMap<String, Landing>>,
     /// When deletions were sent that have had no answer, by key.

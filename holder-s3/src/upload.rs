@@ -4,6 +4,7 @@ use std::{io, sync::Arc};
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::FuturesOrdered};
 use surety_node::{
+    env::Buffer,
     error::{Error, Result},
     storage::{Landed, Upload},
 };
@@ -14,7 +15,6 @@ use surety_proto::{
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::{
-    buffers::Buffers,
     fault::{Fault, Kind},
     janitor::Parts,
     layout::{BLOBS, LEAVES},
@@ -33,7 +33,7 @@ fn chunks_per_part(size: u64) -> u64 {
 
 /// Bytes to be sent, and the right to hold them.
 struct Part {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     room: OwnedSemaphorePermit,
 }
 
@@ -45,7 +45,7 @@ pub struct Sending {
     chunks: u64,
     filling: Option<Part>,
     /// None if the blob is one request.
-    parts: Option<(Arc<Parts>, Arc<Buffers>)>,
+    parts: Option<Arc<Parts>>,
     sending: FuturesOrdered<oneshot::Receiver<Result<SentPart, Fault>>>,
     sent: Vec<SentPart>,
 }
@@ -71,10 +71,7 @@ impl Sending {
         store.tenure.require().map_err(io::Error::other)?;
         let has_parts = merkle::chunk_count(content.size) > chunks_per_part(content.size);
         let begin = || wait(&store.tasks, store.checksums.begin(&store.objects, janitor, &key));
-        let parts = has_parts
-            .then(begin)
-            .transpose()?
-            .map(|parts| (Arc::new(parts), Buffers::shared(&store.buffers)));
+        let parts = has_parts.then(begin).transpose()?.map(Arc::new);
         let cipher = store.layout.cipher(&key);
         Ok(Self {
             shelf,
@@ -97,24 +94,15 @@ impl Sending {
             ((range.end - range.start) as usize).clamp(UPLOAD_BYTES / REQUESTS_AT_ONCE, UPLOAD_BYTES / 2);
         let room = wait(&store.tasks, store.memory.clone().acquire_many_owned(share as u32))?;
         let stored = store.layout.framing().stored_range(size, &range);
-        let length = (stored.end - stored.start) as usize;
-        let bytes = self
-            .parts
-            .as_ref()
-            .map_or_else(|| Vec::with_capacity(length), |(_, buffers)| buffers.take(length));
-        Ok(Part { bytes, room })
+        Ok(Part { bytes: store.buffers.empty((stored.end - stored.start) as usize), room })
     }
 
-    fn send_part(
-        &mut self,
-        (parts, buffers): (Arc<Parts>, Arc<Buffers>),
-        Part { bytes, room }: Part,
-    ) -> Result<()> {
+    fn send_part(&mut self, parts: Arc<Parts>, Part { bytes, room }: Part) -> Result<()> {
         while let Some(Some(sent)) = self.sending.next().now_or_never() {
             self.sent.push(sent.map_err(stopping)??);
         }
         let (store, number) = (self.shelf.store.clone(), (self.sent.len() + self.sending.len() + 1) as i32);
-        let (bytes, checksum) = (buffers.lend(bytes), parts.checksum);
+        let checksum = parts.checksum;
         let send = async move {
             let (payload, _room) = (store.tasks.blocking(move || Payload::new(bytes, checksum)).await, room);
             store.objects.put_part(&parts.key, &parts.id, number, payload).await
@@ -135,7 +123,7 @@ impl Sending {
         let (mut etag, mut _room) = (None, None);
         if let Some((payload, room)) = payload {
             (etag, _room) = (store.objects.put(&self.key, payload).await?, Some(room));
-        } else if let Some((parts, _)) = self.parts.take() {
+        } else if let Some(parts) = self.parts.take() {
             while let Some(sent) = self.sending.try_next().await.map_err(stopping)? {
                 self.sent.push(sent?);
             }

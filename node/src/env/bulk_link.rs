@@ -17,7 +17,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
 use super::{
-    Tasks,
+    Buffers, Tasks,
     bulk_tls::{Keys, proved},
     link::{HANDSHAKES, Incoming, PATIENCE, REQUEST_BYTES, RESPONSE_BYTES, SENDING_PATIENCE},
 };
@@ -37,6 +37,7 @@ pub(super) struct BulkLink {
     keys: Keys,
     acceptor: TlsAcceptor,
     tasks: Tasks,
+    buffers: Buffers,
     pools: Mutex<HashMap<HolderId, Pool>>,
 }
 
@@ -77,10 +78,14 @@ async fn send(line: &mut (impl AsyncWrite + Unpin), message: Bytes) -> io::Resul
     line.flush().await
 }
 
-async fn receive(line: &mut (impl AsyncRead + Unpin), most_bytes: usize) -> io::Result<Bytes> {
+async fn receive(
+    line: &mut (impl AsyncRead + Unpin),
+    most_bytes: usize,
+    buffers: &Buffers,
+) -> io::Result<Bytes> {
     let length = line.read_u32().await? as usize;
     (length <= most_bytes).ok_or(io::ErrorKind::InvalidData)?;
-    let mut message = Vec::with_capacity(length);
+    let mut message = buffers.empty(length);
     line.take(length as u64).read_to_end(&mut message).await?;
     (message.len() == length).ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok(message.into())
@@ -90,7 +95,7 @@ impl BulkLink {
     pub fn new(identity: &Identity, tasks: Tasks) -> Result<Arc<Self>> {
         let keys = Keys::new(identity).doing("set up TLS for peers")?;
         let acceptor = Arc::new(keys.to_answer().doing("set up TLS for peers")?).into();
-        Ok(Arc::new(Self { keys, acceptor, tasks, pools: Mutex::default() }))
+        Ok(Arc::new(Self { keys, acceptor, buffers: Buffers::start(&tasks), tasks, pools: Mutex::default() }))
     }
 
     pub async fn listen(
@@ -106,15 +111,19 @@ impl BulkLink {
                 continue;
             };
             let Ok(handshake) = handshakes.clone().try_acquire_owned() else { continue };
-            let (acceptor, lines, is_member, requests) =
-                (self.acceptor.clone(), lines.clone(), is_member.clone(), requests.clone());
+            let (this, lines, is_member, requests) =
+                (self.clone(), lines.clone(), is_member.clone(), requests.clone());
             let serve = async move {
-                let mut line = timeout(PATIENCE, acceptor.accept(tuned(socket).ok()?)).await.ok()?.ok()?;
+                let mut line =
+                    timeout(PATIENCE, this.acceptor.accept(tuned(socket).ok()?)).await.ok()?.ok()?;
                 drop(handshake);
                 let from = proved(line.get_ref().1).filter(|&from| is_member(from))?;
                 let _place = lines.try_acquire_owned().ok()?;
                 while is_member(from) {
-                    let request = timeout(2 * IDLE, receive(&mut line, REQUEST_BYTES)).await.ok()?.ok()?;
+                    let request = timeout(2 * IDLE, receive(&mut line, REQUEST_BYTES, &this.buffers))
+                        .await
+                        .ok()?
+                        .ok()?;
                     let (respond, response) = oneshot::channel();
                     requests.send(Incoming { from, request, respond }).await.ok()?;
                     // A caller sends nothing while it waits, so any read that ends says that it has gone.
@@ -142,7 +151,7 @@ impl BulkLink {
         let mut guard = StallGuard { link: self, peer, began_at: Some(Instant::now()) };
         let exchange = async {
             send(&mut line.stream, request).await?;
-            receive(&mut line.stream, RESPONSE_BYTES).await
+            receive(&mut line.stream, RESPONSE_BYTES, &self.buffers).await
         };
         let response = exchange.await.inspect_err(|_| self.drop_lines(peer, Duration::ZERO)).ok()?;
         guard.began_at = None;

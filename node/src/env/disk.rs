@@ -126,6 +126,16 @@ impl Volume {
     }
 }
 
+/// The length of a read that gives `length` bytes.
+pub fn rounded(length: usize) -> usize {
+    length.max(1).next_multiple_of(ALIGNMENT)
+}
+
+/// How far into some memory a read can start. It is less than [`ALIGNMENT`].
+pub fn aligned_start(memory: &[u8]) -> usize {
+    memory.as_ptr().addr().wrapping_neg() % ALIGNMENT
+}
+
 /// Memory that starts on a multiple of [`ALIGNMENT`].
 #[derive(Default)]
 pub struct ReadBuffer(Vec<u8>);
@@ -133,11 +143,11 @@ pub struct ReadBuffer(Vec<u8>);
 impl ReadBuffer {
     /// Room for at least `length` bytes, rounded up.
     pub fn room(&mut self, length: usize) -> &mut [u8] {
-        let length = length.max(1).next_multiple_of(ALIGNMENT);
+        let length = rounded(length);
         if self.0.len() < length + ALIGNMENT {
             self.0 = vec![0; length.next_power_of_two() + ALIGNMENT];
         }
-        let start = self.0.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let start = aligned_start(&self.0);
         &mut self.0[start..start + length]
     }
 }

@@ -5,6 +5,7 @@
 //! Two more rules keep a run repeatable: `select!` is always `biased`, and nothing
 //! depends on the order of a hash map. Timers are tokio's, which a simulator pauses.
 
+mod buffers;
 mod bulk_link;
 mod bulk_tls;
 mod clock;
@@ -21,6 +22,7 @@ pub mod writer;
 use std::sync::Arc;
 
 pub use self::{
+    buffers::{Buffer, Buffers},
     clock::{Clock, SystemClock, Timeline},
     iroh_link::IrohLink,
     linux_disk::LinuxDisk,

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Budget, Errand, reader::Reader, stagger::Stagger};
 use crate::{
     activity::Meter,
-    env::{Env, Tasks},
+    env::{Buffers, Env, Tasks},
     storage::{Place, Source, Sources},
 };
 
@@ -34,6 +34,7 @@ pub struct Readers {
     /// Twice what one job takes, so that a long job never shuts out a short one.
     turns: Arc<Semaphore>,
     pub(super) walks: Arc<Stagger>,
+    pub(super) buffers: Buffers,
 }
 
 /// What blocking work needs to read. It stops soon after its caller has gone.
@@ -86,6 +87,7 @@ impl Readers {
             budget,
             turns,
             walks: Arc::new(Stagger::new(env.tasks.cores())),
+            buffers: Buffers::start(&env.tasks),
         }
     }
 

@@ -3,6 +3,7 @@
 
 use std::{ops::Range, sync::Arc};
 
+use bytes::Bytes;
 use surety_proto::{
     Invalid,
     digest::{Digester, leaves_of},
@@ -16,7 +17,10 @@ use tokio_util::sync::CancellationToken;
 use super::Budget;
 use crate::{
     activity::Meter,
-    env::disk::{Kind, OpenFile, ReadBuffer, ReadFrom, Signs},
+    env::{
+        Buffers,
+        disk::{ALIGNMENT, Kind, OpenFile, ReadBuffer, ReadFrom, Signs, aligned_start, rounded},
+    },
     storage::{Absent, Place, Source, Wanted, blob_at},
 };
 
@@ -123,6 +127,28 @@ impl Reader {
         file: &Subject<'_>,
         from: ReadFrom,
         range: Range<u64>,
+        take: impl FnMut(&[u8]),
+    ) -> Result<(), Unread> {
+        let block = match from {
+            // A sealed chunk that does not open then fails alone.
+            _ if self.place.is_remote => CHUNK_BYTES,
+            ReadFrom::Cache => CACHED_BLOCK,
+            ReadFrom::Medium => DIRECT_BLOCK,
+        };
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let room = buffer.room((range.end - range.start).min(block as u64) as usize);
+        let read = self.stream_through(room, file, from, range, take);
+        self.buffer = buffer;
+        read
+    }
+
+    /// Each block is as long as `room`, and is read into it.
+    fn stream_through(
+        &mut self,
+        room: &mut [u8],
+        file: &Subject<'_>,
+        from: ReadFrom,
+        range: Range<u64>,
         mut take: impl FnMut(&[u8]),
     ) -> Result<(), Unread> {
         let open = self.open(file.path, &Wanted { from, size: file.signs.size, range: range.clone() })?;
@@ -138,20 +164,13 @@ impl Reader {
         }
         let held_still =
             || if stat()?.signs == before.signs && is_same { Ok(()) } else { Err(Unread::Changed) };
-        let block = match from {
-            // A sealed chunk that does not open then fails alone.
-            _ if self.place.is_remote => CHUNK_BYTES,
-            ReadFrom::Cache => CACHED_BLOCK,
-            ReadFrom::Medium => DIRECT_BLOCK,
-        };
         let mut offset = range.start;
         loop {
             if self.stop.is_cancelled() {
                 return Err(Unread::Unavailable("the read was called off".to_owned()));
             }
-            let wanted = (range.end - offset).min(block as u64) as usize;
-            let room = self.buffer.room(wanted);
-            match open.read_at(room, offset) {
+            let wanted = (range.end - offset).min(room.len() as u64) as usize;
+            match open.read_at(&mut room[..rounded(wanted)], offset) {
                 Ok(count) if count >= wanted => take(&room[..wanted]),
                 Ok(_) => return held_still().and(Err(Unread::Failed("it ends before its size".to_owned()))),
                 Err(error) => return held_still().and(Err(Unread::Failed(error.to_string()))),
@@ -300,13 +319,18 @@ impl Reader {
         file: &Subject<'_>,
         first: u64,
         leaves: &[MerkleHash],
-    ) -> Option<Vec<u8>> {
+        buffers: &Buffers,
+    ) -> Option<Bytes> {
         let end = first
             .checked_add(leaves.len() as u64)
             .filter(|&end| end <= merkle::chunk_count(file.signs.size))?;
         let range = merkle::byte_range(file.signs.size, &(first..end));
-        let mut data = Vec::with_capacity((range.end - range.start) as usize);
-        self.stream(file, ReadFrom::Cache, range, |block| data.extend_from_slice(block)).ok()?;
+        let length = (range.end - range.start) as usize;
+        let mut memory = buffers.to_overwrite(rounded(length) + ALIGNMENT);
+        let start = aligned_start(&memory);
+        self.stream_through(&mut memory[start..][..rounded(length)], file, ReadFrom::Cache, range, |_| ())
+            .ok()?;
+        let data = Bytes::from(memory).slice(start..start + length);
         (leaves_of(&data) == leaves).then_some(data)
     }
 

@@ -84,12 +84,16 @@ impl Supply<'_> {
 
     /// If the best file does not have all of it, each piece is looked for alone.
     fn run(&mut self, run: Vec<Search>) -> Vec<Result<Bytes>> {
+        let buffers = &self.prover.readers.buffers;
         if let [(first, Ok(files)), _, ..] = &run[..]
             && let Some(best) = files.first()
             && let (reader, file) = self.open(best)
-            && let Some(data) = reader
-                .run_of_chunks(&file, first.chunk, &run.iter().map(|(piece, _)| piece.leaf).collect_vec())
-                .map(Bytes::from)
+            && let Some(data) = reader.run_of_chunks(
+                &file,
+                first.chunk,
+                &run.iter().map(|(piece, _)| piece.leaf).collect_vec(),
+                buffers,
+            )
         {
             return data.chunks(merkle::CHUNK_BYTES).map(|chunk| Ok(data.slice_ref(chunk))).collect();
         }

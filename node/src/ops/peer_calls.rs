@@ -12,7 +12,7 @@ use surety_proto::{
 use super::Orgs;
 use crate::{
     env::{
-        Tasks,
+        Buffers, Tasks,
         link::{Incoming, Link},
     },
     error::{Error, Result},
@@ -50,8 +50,9 @@ fn encode_proof(proof: Proof) -> peer::Proof {
 impl PeerCalls {
     /// The link bounds how many calls are open at once.
     pub async fn serve(self: Arc<Self>, link: Arc<dyn Link>, tasks: Tasks) {
+        let buffers = Buffers::start(&tasks);
         while let Some(Incoming { from, request, mut respond }) = link.accept().await {
-            let this = self.clone();
+            let (this, buffers) = (self.clone(), buffers.clone());
             tasks.spawn(async move {
                 let answer = tokio::select! {
                     biased;
@@ -59,7 +60,9 @@ impl PeerCalls {
                     answer = this.answer(from, Request::decode(request).ok().and_then(|request| request.kind)) => answer,
                 };
                 let kind = Some(answer.unwrap_or_else(|error| response::Kind::Refused(error.to_string())));
-                let _ = respond.send(Response { kind }.encode_to_vec().into());
+                let response = Response { kind };
+let mut encoded = buffers.empty(response.encoded_len());
+let _ = response.encode(&mut *encoded).map(|()| respond.send(encoded.into()));
             });
         }
     }
