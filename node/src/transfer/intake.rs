@@ -97,6 +97,13 @@ impl Drop for Claim<'_> {
     }
 }
 
+#[derive(Default)]
+struct Missing {
+    wanted: Vec<(Parcel, Content)>,
+    /// A removal has marked the stored copy. It cannot be relied on, and its deletion could take a new one.
+    marked: Vec<Content>,
+}
+
 type Landing = (Staged, oneshot::Sender<Vec<Result<()>>>);
 
 pub struct Intake {
@@ -254,9 +261,12 @@ impl Intake {
             _ => None,
         };
         let is_paced = matches!(lot.purpose, Purpose::Rebuild | Purpose::Replica);
-        let mut wanted = self.not_here(org, lot.contents.clone(), keep).await?;
+        let Missing { mut wanted, marked } = self.not_here(org, lot.contents.clone(), keep).await?;
+        let going = Err(Error::Conflict("its copy here is still being removed".to_owned()));
+        let mut outcomes: BTreeMap<_, _> =
+            marked.into_iter().map(|content| (content, going.clone())).collect();
         wanted.iter_mut().for_each(|(parcel, _)| parcel.is_read_soon = !is_paced);
-        let Some(&(_, first)) = wanted.first() else { return Ok(BTreeMap::new()) };
+        let Some(&(_, first)) = wanted.first() else { return Ok(outcomes) };
         let bytes = wanted.iter().map(|(_, content)| content.size).sum();
         let (begun, (stored, _)) =
             self.ledger.read(move |state, _| (begun_on(state, org, first), Store::used_bytes(state))).await;
@@ -291,7 +301,7 @@ impl Intake {
             stage.await
         };
 
-        let (mut outcomes, mut blobs, mut failed) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let (mut blobs, mut failed) = (Vec::new(), Vec::new());
         for ((parcel, content), leaves) in wanted.into_iter().zip(staged) {
             match leaves {
                 Ok(leaves) => blobs.push((parcel, content, leaves)),
@@ -329,27 +339,27 @@ impl Intake {
         Ok(outcomes)
     }
 
-    /// The blobs that must be fetched. One that is cached and is now to be kept needs only a word.
-    async fn not_here(
-        &self,
-        org: OrgId,
-        contents: Vec<Content>,
-        keep: Keep,
-    ) -> Result<Vec<(Parcel, Content)>> {
+    /// A blob that is cached and is now to be kept needs only a word.
+    async fn not_here(&self, org: OrgId, contents: Vec<Content>, keep: Keep) -> Result<Missing> {
         let sort = self.ledger.read(move |state, _| {
-            let (mut wanted, mut cached) = (Vec::new(), Vec::new());
+            let (mut missing, mut cached) = (Missing::default(), Vec::new());
             for content in contents.into_iter().unique() {
                 match state
                     .inventory
                     .stored(org, content)
                     .max_by_key(|held| (held.entry.health == Health::Good, held.entry.keep))
                 {
+                    Some(held)
+                        if held.entry.fate.is_some()
+                            || (held.entry.is_evicting && held.entry.health == Health::Good) =>
+                    {
+                        missing.marked.push(content)
+                    }
                     Some(held) if held.entry.health == Health::Good => {
                         cached.extend((held.entry.keep < keep).then(|| held.local()))
                     }
-                    // A deletion that is under way could take the new copy.
-                    Some(held) if held.entry.fate.is_some() => {}
-                    damaged => wanted.push((
+
+                    damaged => missing.wanted.push((
                         Parcel::of_blob(
                             content,
                             damaged.map_or(Replaces::Anything, |_| Replaces::Damaged(None)),
@@ -358,9 +368,9 @@ impl Intake {
                     )),
                 }
             }
-            (wanted, cached)
+            (missing, cached)
         });
-        let (wanted, cached) = sort.await;
+        let (missing, cached) = sort.await;
         if !cached.is_empty() {
             let _turn = self.store.turn.read().await;
             let promote = self.ledger.commit(move |draft| {
@@ -373,7 +383,7 @@ impl Intake {
             });
             promote.await?;
         }
-        Ok(wanted)
+        Ok(missing)
     }
 
     async fn note_partial(

@@ -313,18 +313,7 @@ impl Replicator {
             Lot { contents: lot.contents.iter().copied().filter(is_wanted).collect(), ..lot }
         });
         let lot = check.await;
-        let (outcomes, contents) =
-            (self.intake.take(lot.clone(), self.meter.clone()).await, lot.contents.clone());
-        // The intake passes over a blob that a removal has marked, and it would be planned again at once, without end.
-        let confirm = self.ledger.read(move |state, _| {
-            let is_going = |content| state.inventory.stored(org, content).any(|held| held.entry.is_evicting);
-            let going = || Error::Conflict("its copy here is still being removed".to_owned());
-            let confirm = |(content, outcome): (Content, Result<()>)| {
-                outcome.and((!is_going(content)).ok_or_else(going))
-            };
-            contents.into_iter().zip(outcomes).map(confirm).collect_vec()
-        });
-        let outcomes = confirm.await;
+        let outcomes = self.intake.take(lot.clone(), self.meter.clone()).await;
 
         let book = &mut *self.book.lock();
         for (content, outcome) in lot.contents.into_iter().zip(outcomes) {

@@ -5,13 +5,17 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use surety_node::{
     Caller::Operator,
+    env::Random,
     error::{Error, Result},
     home::Options,
 };
 use surety_proto::api;
 use tokio::time::{sleep, timeout};
 
-use super::world::{Host, MINUTE, World, YEAR_MS, simulate, until};
+use super::{
+    bucket::SimBucket,
+    world::{Host, MINUTE, World, YEAR_MS, simulate, until},
+};
 use crate::bytes_of;
 
 const WINDOW: Duration = Duration::from_hours(30 * 24);
@@ -76,6 +80,43 @@ fn a_copy_that_only_the_ledger_has_backs_no_eviction() {
         assert_eq!(nas.store.blobs().len(), 2);
         until("the vanished blob is rebuilt", MINUTE, async || backup.store.blobs().len() == 2).await;
     });
+}
+
+#[test]
+fn a_damaged_blob_whose_deletion_may_still_land_is_fetched_again_only_later() {
+    let is_put_off = |seed| {
+        simulate(async {
+            let (world, hashes) = three_copies(seed, 1).await;
+            let mut cloud = Host::new(
+                "cloud",
+                &Options { backup: Some(true), ..World::roomy("cloud") },
+                &world.network,
+                &world.random,
+            );
+            let bucket = SimBucket::new(cloud.store.clone(), Random::from_seed(seed));
+            cloud.make_manager_of(bucket.clone());
+            cloud.start().await;
+            cloud.join(&world.hosts[0]).await;
+            until("four copies", MINUTE, async || cloud.spread().await == [(4, 1)]).await;
+
+            bucket.server.lock().loses_answers = true;
+            let request = api::EvictRequest { scope: "home".into(), ..Default::default() };
+            let _ = cloud.ops().removals.evict(Operator, request, Arc::default()).await;
+            bucket.server.lock().loses_answers = false;
+            let Some(object) = cloud.store.path_of_blob(&hashes[0]) else { return false };
+            cloud.store.rot(&object, 0);
+            cloud.scrub().await;
+            let _ = cloud.ops().folders.sync(Operator, Default::default(), &Default::default()).await;
+            cloud
+                .status()
+                .await
+                .workers
+                .iter()
+                .any(|worker| worker.error.contains("its copy here is still being removed"))
+        })
+    };
+    // The bucket answers half of all deletions.
+    assert!((0..8).any(is_put_off));
 }
 
 #[test]

@@ -237,6 +237,13 @@ impl Host {
         Self { identity, port: Port { machine, ..self.port }, disk, store, settings, ..new }
     }
 
+    pub fn make_manager_of(&mut self, bucket: SimBucket) {
+        self.bucket = Some(bucket);
+        let settings = &mut self.settings;
+        (settings.kind, settings.store.dirs, settings.store.cache_bytes) =
+            (surety_proto::record::HolderKind::Bucket, Vec::new(), 0);
+    }
+
     pub async fn join(&self, owner: &Self) {
         self.join_roots(owner, Vec::new()).await
     }

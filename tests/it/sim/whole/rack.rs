@@ -97,10 +97,7 @@ fn machine(number: usize, role: Role, network: &Arc<Network>, random: &Random) -
     if role == Role::Pin && random.below(2) == 0 {
         host.settings.kind = HolderKind::Device;
     } else if role == Role::Bucket {
-        host.bucket = Some(SimBucket::new(host.store.clone(), Random::from_seed(random.id())));
-        let settings = &mut host.settings;
-        (settings.kind, settings.store.dirs, settings.store.cache_bytes) =
-            (HolderKind::Bucket, Vec::new(), 0);
+        host.make_manager_of(SimBucket::new(host.store.clone(), Random::from_seed(random.id())));
     }
     Machine { host, role, backup: None, is_clone: false, is_retired: false }
 }
