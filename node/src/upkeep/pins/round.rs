@@ -14,7 +14,7 @@ use surety_proto::{
 use super::{
     Pins, Waiting, Working,
     plan::{Plan, Step},
-    write::{Change, HAS_OTHER_NAMES, parcel_of},
+    write::{Change, parcel_of},
 };
 use crate::{
     activity::Meter,
@@ -46,6 +46,8 @@ pub struct Site {
     /// The date of the evidence for what is fetched.
     pub began_at: Moment,
     pub failed: Waiting,
+    /// Files that must be written anew to get their mode, since they have other names.
+    pub linked: Vec<Step>,
     /// Old bytes that are needed, and could not be stored.
     pub unkept: BTreeMap<Content, Error>,
     pub has_changed: bool,
@@ -60,6 +62,7 @@ impl Site {
             meter,
             began_at,
             failed: Waiting::new(),
+            linked: Vec::new(),
             unkept: BTreeMap::new(),
             has_changed: false,
         }
@@ -229,8 +232,7 @@ impl Pins {
             .map(Change::Make)
             .partition(|change| change.step().wanted_content().is_none());
         self.change(site, modes).await?;
-        let is_linked = |_: &RelPath, (_, why): &mut (Step, Error)| matches!(why, Error::Conflict(why) if why == HAS_OTHER_NAMES);
-        steps.extend(site.failed.extract_if(.., is_linked).map(|(_, (step, _))| step));
+        steps.append(&mut site.linked);
         // New names come first, so that a conflict's copy is made while its bytes are in the folder.
         let (new, replacing) = steps.into_iter().partition(|step| step.there().is_none());
         self.fetch(site, new).await?;

@@ -20,9 +20,6 @@ use crate::{
     transfer::refusal,
 };
 
-pub const HAS_OTHER_NAMES: &str = "its mode is that of a hard link elsewhere too";
-const FOLDER_STAYS: &str = "a folder with files that are not synced is in its place";
-
 #[derive(Debug, Clone)]
 pub enum Change {
     /// Gives a fetched draft its name.
@@ -44,6 +41,21 @@ enum Before {
     Saving,
     /// They are needed, and could not be stored.
     Waiting(Error),
+}
+
+/// Why a change was not made.
+enum Unmade {
+    /// The file's mode is that of a hard link elsewhere too.
+    Linked,
+    /// The folder has files that are not synced.
+    FolderStays,
+    Failed(Error),
+}
+
+impl From<Error> for Unmade {
+    fn from(why: Error) -> Self {
+        Self::Failed(why)
+    }
 }
 
 pub fn parcel_of(step: &Step, replaces: Replaces) -> Parcel {
@@ -97,13 +109,13 @@ impl Change {
     }
 
     /// Gives what is then under the name, or else a draft that is ready for it.
-    fn make(&self, tree: &Tree, before: Before) -> Result<Either<Option<Landed>, Parcel>> {
+    fn make(&self, tree: &Tree, before: Before) -> Result<Either<Option<Landed>, Parcel>, Unmade> {
         let step = self.step();
         let seen = step.as_seen(tree).map_err(refusal)?;
         match before {
             Before::Nothing => {}
             Before::Saving => tree.save(&step.name).doing("save its bytes to corrupt/")?,
-            Before::Waiting(why) => return Err(why),
+            Before::Waiting(why) => return Err(why.into()),
         }
         let parcel = parcel_of(step, seen.map_or(Replaces::Nothing, Replaces::Untouched));
         let made = match (self, seen, step.wanted()) {
@@ -120,9 +132,13 @@ impl Change {
             (_, Some(seen), _) => tree.take_away(&step.name, seen).map(|()| None),
         };
         made.map(Either::Left).map_err(|cause| match cause.kind() {
-            io::ErrorKind::TooManyLinks => Error::Conflict(HAS_OTHER_NAMES.to_owned()),
-            io::ErrorKind::DirectoryNotEmpty => Error::Conflict(FOLDER_STAYS.to_owned()),
-            _ => refusal(cause),
+            io::ErrorKind::TooManyLinks
+                if matches!(self, Self::Make(_)) && step.wanted_content().is_some() =>
+            {
+                Unmade::Linked
+            }
+            io::ErrorKind::DirectoryNotEmpty => Unmade::FolderStays,
+            _ => refusal(cause).into(),
         })
     }
 
@@ -200,8 +216,9 @@ impl Pins {
                 changes.iter().zip(befores).map(|(change, before)| change.make(&tree, before)).collect_vec();
             let drafts = made.iter().flatten().filter_map(|made| made.clone().right()).collect_vec();
             let mut named = if drafts.is_empty() { Vec::new() } else { tree.commit(&drafts) }.into_iter();
-            let outcomes =
-                made.into_iter().map(|made| made?.either(Ok, |_| named.next().transpose().map_err(refusal)));
+            let outcomes = made.into_iter().map(|made| {
+                made?.either(Ok, |_| named.next().transpose().map_err(|cause| Unmade::Failed(refusal(cause))))
+            });
             let outcomes = changes.into_iter().zip(outcomes).collect_vec();
             outcomes
                 .iter()
@@ -233,15 +250,24 @@ impl Pins {
         let mut failed = Vec::new();
         for (change, outcome) in commit.await? {
             let step = change.step();
-            match outcome {
-                Ok(_) => site.has_changed = true,
-                Err(Error::Conflict(why)) if why == FOLDER_STAYS && step.want.is_none() => {}
-                Err(why) => {
-                    self.indexer.look_at(&Local { folder, path: step.name.clone() });
-                    site.fail(step.clone(), why);
-                    failed.push(change);
+            let why = match outcome {
+                Ok(_) => {
+                    site.has_changed = true;
+                    continue;
                 }
-            }
+                Err(Unmade::Linked) => {
+                    site.linked.push(step.clone());
+                    continue;
+                }
+                Err(Unmade::FolderStays) if step.want.is_none() => continue,
+                Err(Unmade::FolderStays) => {
+                    Error::Conflict("a folder with files that are not synced is in its place".to_owned())
+                }
+                Err(Unmade::Failed(why)) => why,
+            };
+            self.indexer.look_at(&Local { folder, path: step.name.clone() });
+            site.fail(step.clone(), why);
+            failed.push(change);
         }
         Ok(failed)
     }
