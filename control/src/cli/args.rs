@@ -66,6 +66,7 @@ pub enum Command {
         take_over: bool,
     },
     /// Count the copies in a folder that another tool fills; it is only read
+    #[command(mut_arg("dir", |dir| dir.help("The folder, on the node's machine; on a bucket manager, a key prefix")))]
     Mirror {
         /// The org whose files it has copies of
         org: String,
@@ -259,7 +260,7 @@ pub struct RemovalArgs {
 
 #[derive(Debug, Args)]
 pub struct FolderArgs {
-    /// The folder, on the node's machine; on a bucket manager, a key prefix
+    /// The folder, on the node's machine
     pub dir: PathBuf,
     /// Confirm that no other holder reads the disk behind a network or FUSE mount
     #[arg(long)]

@@ -144,6 +144,16 @@ pub fn find_org<'a>(state: &'a State, caller: Caller, name: &str) -> Result<&'a 
     }
 }
 
+/// What an operator typed may have been meant as a path in the working folder.
+fn org_of_scope<'a>(state: &'a State, caller: Caller, name: &str) -> Result<&'a OrgView> {
+    find_org(state, caller, name).map_err(|error| match error {
+        Error::NotFound(why) if caller == Caller::Operator => {
+            Error::NotFound(format!("{why}. A local path begins with ./ or /"))
+        }
+        other => other,
+    })
+}
+
 pub async fn org_id(ledger: &Arc<Ledger>, caller: Caller, name: String) -> Result<OrgId> {
     ledger.read(move |state, _| find_org(state, caller, &name).map(|org| org.id)).await
 }
@@ -277,7 +287,7 @@ pub fn select<'a>(state: &'a State, caller: Caller, scope: &Scope) -> Result<Vec
             caller.require_operator().and_then(|()| local(state, Path::new(OsStr::from_bytes(path))))?
         }
         Scope::Org(org) | Scope::Root(org, _) | Scope::Path(org, ..) => {
-            let org = find_org(state, caller, org)?;
+            let org = org_of_scope(state, caller, org)?;
             let extent = match scope {
                 Scope::Root(_, root) => Extent::Root(find_root(org, root)?.index),
                 Scope::Path(_, root, path) => in_root(org, find_root(org, root)?, path)?,
@@ -315,7 +325,7 @@ pub fn address(state: &State, caller: Caller, scope: &Scope) -> Result<Option<Ad
         }
         _ => return Ok(None),
     };
-    Ok(Some(Address { org: find_org(state, caller, org)?.id, root: root.clone(), path }))
+    Ok(Some(Address { org: org_of_scope(state, caller, org)?.id, root: root.clone(), path }))
 }
 
 fn held_address(state: &State, whole: &Path) -> Result<Address> {

@@ -284,6 +284,11 @@ impl Shards {
         let indices = chosen_to_go(&manifest, request.choice.as_ref())?;
         let is_all = indices.len() == manifest.shards.len();
         let freed = hashes(&manifest, &indices);
+        let locked = self.sets.catalog(&key).await.holding.locked.clone();
+        let indices = indices
+            .into_iter()
+            .filter(|&index| locked.contains(&BlobHash(manifest.shards[index].sha256)))
+            .collect();
         self.amend(&key, move |holding| holding.locked.retain(|hash| !is_all && !freed.contains(hash)))
             .await?;
         Ok(api::UnlockShardsResponse { set: Some(self.describe(caller, &key, Some(indices)).await?) })

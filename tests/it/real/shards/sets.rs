@@ -89,7 +89,8 @@ fn a_locked_shard_stays_and_a_removed_one_stays_away_until_it_is_asked_for() {
         "{refusal}"
     );
     assert!(server.says(4, &["evict", "home"]).contains("it is locked"));
-    server.json(&["shards", "unlock", "home/model"]);
+    assert!(!server.says(0, &["shards", "unlock", "home/model"]).contains("Unlocked 0 shards"));
+    assert!(server.says(0, &["shards", "unlock", "home/model"]).contains("Unlocked 0 shards"));
     server.json(&remove);
 
     // Another holder must step in, although this one is a backup.
