@@ -1,7 +1,13 @@
 """A bucket on MinIO, beside rclone."""
 
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from shutil import which
+
 import table
 from corpus import Corpus
+from folders import on_each_file
 from measure import Cost, Scratch
 from rack import SURETY, Node
 from servers import start_minio
@@ -29,6 +35,34 @@ def surety(place: Scratch, data: Corpus, is_encrypted: bool) -> tuple[Cost, Cost
     return upload, scrub, restore
 
 
+def bare(place: Scratch, data: Corpus, is_large: bool) -> Cost:
+    """curl's unsigned requests, which have no checksum. Large files are hashed twice meanwhile, as by a source and
+    a manager; small ones are read back."""
+    url, keys = f"{place.environment['SURETY_ENDPOINT']}/bare", "{MINIO_ROOT_USER}:{MINIO_ROOT_PASSWORD}"
+    rights = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": "arn:aws:s3:::bare/*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [rights]})
+    signed = ("--aws-sigv4", "aws:amz:us-east-1:s3", "-u", keys.format_map(place.environment))
+    digest = f"x-amz-content-sha256: {hashlib.sha256(policy.encode()).hexdigest()}"
+    curl = ("curl", "--no-progress-meter", "--fail", "--fail-early", "--parallel", "--parallel-max", 32)
+    place.run("rclone", "mkdir", ":s3:bare")
+    place.run(*curl, *signed, "-X", "PUT", "-H", digest, "--data", policy, f"{url}?policy=")
+    puts, gets = place.top / "puts", place.top / "gets"
+    puts.write_text("".join(f"url={url}/{name}\nupload-file={data.top / name}\n" for name in data.names))
+    gets.write_text("".join(f"url={url}/{name}\n" for name in data.names))
+
+    def job() -> None:
+        with ThreadPoolExecutor() as threads:
+            hashing = on_each_file(data, "openssl dgst -sha256 @")
+            hashes = [threads.submit(place.run, *hashing) for _ in range(2 if is_large else 0)]
+            for requests in [puts] if is_large else [puts, gets]:
+                place.run(*curl, "--parallel-immediate", "-H", "Expect:", "-K", requests, keeps_output=False)
+            for done in hashes:
+                done.result()
+
+    data.warm()
+    return place.cost(job)
+
+
 def measure(place: Scratch, data: Corpus, size: str, is_encrypted: bool = False) -> None:
     upload, scrub, restore = surety(place, data, is_encrypted)
     place.run("rclone", "mkdir", ":s3:rclone")
@@ -40,5 +74,7 @@ def measure(place: Scratch, data: Corpus, size: str, is_encrypted: bool = False)
         ("MinIO", upload.cpus["minio"], copy.cpus["minio"], None),
     ):
         table.ratio(f"…in CPU of {whose}", table.seconds(ours), f"rclone: {table.seconds(theirs)}", theirs / ours, goal)
+    if which("curl") and which("openssl"):
+        table.beside(f"Upload {size}", upload, "the bare parts", bare(place, data, is_large))
     table.beside(f"Scrub {size}", scrub, "rclone", place.time("rclone", "check", "--download", data.top, ":s3:rclone"))
     table.beside(f"Restore {size}", restore, "rclone", place.time("rclone", "copy", ":s3:rclone", place.top / "back"))

@@ -1,12 +1,13 @@
 """Indexing, scrubbing, copying and reading, beside each peer that is installed."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from shutil import which
 
 import table
 from corpus import Corpus
-from measure import Cost, Scratch, empty_cache
+from measure import Cost, Scratch, Word, empty_cache, middle
 from rack import Node
 from servers import Syncthings
 
@@ -27,10 +28,24 @@ GOALS = {
 READ_BYTES_PER_SECOND = 1e9
 
 
-def on_each(place: Scratch, data: Corpus, command: str) -> Cost:
-    """Runs a command on each file, with all cores."""
+def on_each_file(data: Corpus, command: str) -> tuple[Word, ...]:
+    """What runs a command on each file, with all cores."""
     each = f'find "$0" -type f -printf "%P\\0" | (cd "$0" && xargs -0 -P {os.cpu_count()} -I @ {command})'
-    return place.time("sh", "-c", each, data.top)
+    return "sh", "-c", each, data.top
+
+
+def on_each(place: Scratch, data: Corpus, command: str) -> Cost:
+    return place.time(*on_each_file(data, command))
+
+
+def cold(job: Callable[[], Cost]) -> Cost:
+    """The middle one of three runs, each from an empty page cache."""
+
+    def once() -> Cost:
+        empty_cache()
+        return job()
+
+    return middle(once)
 
 
 def hardware(place: Scratch, data: Corpus) -> Costs:
@@ -40,8 +55,8 @@ def hardware(place: Scratch, data: Corpus) -> Costs:
     (place.top / "written" / data.names[0]).parent.mkdir(parents=True)
     costs["Copy", "the disk"] = on_each(place, data, write)
     place.remove("written")
-    empty_cache()
-    return costs | {("Scrub", "the disk"): on_each(place, data, "dd if=@ of=/dev/null bs=4M iflag=direct")}
+    read = partial(on_each, place, data, "dd if=@ of=/dev/null bs=4M iflag=direct")
+    return costs | {("Scrub", "the disk"): cold(read)}
 
 
 def syncthing(place: Scratch, data: Corpus) -> Costs:
@@ -63,8 +78,7 @@ def git_annex(place: Scratch, data: Corpus) -> Costs:
     place.run(*git, "annex", "init")
     annex.warm()
     costs = {("Index", "git-annex"): place.time(*git, "annex", "add", "--jobs=cpus")}
-    empty_cache()
-    costs["Scrub", "git-annex"] = place.time(*git, "annex", "fsck", "--jobs=cpus")
+    costs["Scrub", "git-annex"] = cold(partial(place.time, *git, "annex", "fsck", "--jobs=cpus"))
     place.remove("annex")
     return costs
 
@@ -74,8 +88,7 @@ def restic(place: Scratch, data: Corpus) -> Costs:
     place.run("restic", "init")
     data.warm()
     costs = {("Index", "restic"): place.time("restic", "--no-cache", "backup", "--compression", "off", data.top)}
-    empty_cache()
-    costs["Scrub", "restic"] = place.time("restic", "--no-cache", "check", "--read-data")
+    costs["Scrub", "restic"] = cold(partial(place.time, "restic", "--no-cache", "check", "--read-data"))
     place.remove("restic")
     return costs
 
@@ -83,8 +96,7 @@ def restic(place: Scratch, data: Corpus) -> Costs:
 def rclone(place: Scratch, data: Corpus) -> Costs:
     sums = place.top / "sums"
     place.run("rclone", "hashsum", "sha256", data.top, "--output-file", sums)
-    empty_cache()
-    return {("Scrub", "rclone"): place.time("rclone", "checksum", "sha256", sums, data.top)}
+    return {("Scrub", "rclone"): cold(partial(place.time, "rclone", "checksum", "sha256", sums, data.top))}
 
 
 def rsync(place: Scratch, data: Corpus) -> Costs:
@@ -108,8 +120,7 @@ def measure(place: Scratch, data: Corpus, size: str) -> None:
     nas, is_large = Node(place, "nas").start().found(), size == "LARGE"
     data.warm()
     ours = {"Index": nas.time("hold", "home/files", data.top)}
-    empty_cache()
-    ours["Scrub"] = nas.time("scrub")
+    ours["Scrub"] = cold(partial(nas.time, "scrub"))
     keeper = Node(place, "keeper").start("--replicate", "1TB").join(nas)
     data.warm()
     ours["Copy"] = keeper.replicate(len(data.names))

@@ -139,6 +139,11 @@ def scratch() -> Iterator[Scratch]:
             place.log.close()
 
 
+def middle(job: Callable[[], Cost]) -> Cost:
+    """Of three runs, the one with the median wall time."""
+    return sorted((job() for _ in range(3)), key=lambda cost: cost.wall)[1]
+
+
 def empty_cache() -> None:
     os.sync()
     Path("/proc/sys/vm/drop_caches").write_text("3")

@@ -6,7 +6,7 @@ from pathlib import Path
 from shutil import which
 
 import table
-from measure import Scratch
+from measure import Cost, Scratch, middle
 from rack import BUILD, Node, Web
 
 # Each with its goal in seconds, inside the node.
@@ -67,9 +67,14 @@ def ask(laptop: Node, studio: Path) -> None:
     table.at_most("The registry on disk", status["registry_bytes"], 120e6, table.megabytes)
 
 
-def first_answers(node: Node) -> None:
-    node.start().run("search", "lead 2006")
-    node.run("copies")
+def first_answers(node: Node) -> Cost:
+    def job() -> None:
+        node.start().run("search", "lead 2006")
+        node.run("copies")
+
+    cost = node.place.cost(job)
+    node.place.stop(node.name)
+    return cost
 
 
 def measure(place: Scratch, seed: int, files: int, kept_in: Path | None) -> None:
@@ -86,6 +91,5 @@ def measure(place: Scratch, seed: int, files: int, kept_in: Path | None) -> None
     for node, role in ((laptop, "with no bytes"), (nas, "the holder")):
         database = node.data / "db.redb"
         place.run("cat", database, keeps_output=False)
-        table.within(f"Start to first search and report, {role}", place.cost(partial(first_answers, node)), 1)
+        table.within(f"Start to first search and report, {role}", middle(partial(first_answers, node)), 1)
         table.note(f"`db.redb`, {role}", table.megabytes(database.stat().st_blocks * 512))
-        place.stop(node.name)

@@ -22,7 +22,7 @@ from measure import scratch
 from rack import BUILD
 
 PARTS = ["folders", "bucket", "latency", "million", "growth"]
-PEERS = ["rsync", "restic", "rclone", "syncthing", "git-annex", "minio", "plocate", "openssl"]
+PEERS = ["rsync", "restic", "rclone", "syncthing", "git-annex", "minio", "plocate", "openssl", "curl"]
 
 
 def main() -> None:
