@@ -180,7 +180,7 @@ fn keep_returning_memory() {
     // No trim reaches the end of a thread's heap, so there are few of those, where glibc would make eight for each core.
     let heaps = std::thread::available_parallelism().map_or(1, usize::from).clamp(4, 8) as i32;
     for (setting, value) in
-        [(libc::M_TRIM_THRESHOLD, 8 << 20), (libc::M_MMAP_THRESHOLD, 8 << 20), (libc::M_ARENA_MAX, heaps)]
+        [(libc::M_TRIM_THRESHOLD, 4 << 20), (libc::M_MMAP_THRESHOLD, 8 << 20), (libc::M_ARENA_MAX, heaps)]
     {
         // SAFETY: it takes no pointer, and no other thread runs yet.
         unsafe { libc::mallopt(setting, value) };

@@ -37,6 +37,7 @@ pub struct Evidence {
 impl Evidence {
     /// The date from which the window runs. A disk must be read in full within two
     /// windows, so a sample can move its date at most one window past the scrub.
+    #[inline]
     pub fn counts_from(&self, window: Duration) -> Option<Moment> {
         if !self.state.can_count() {
             return None;
@@ -48,6 +49,7 @@ impl Evidence {
         }
     }
 
+    #[inline]
     pub fn confidence(&self, now: Moment, window: Duration) -> Confidence {
         if self.damaged && self.state == CopyState::Withdrawn {
             return Confidence::Failed;
@@ -61,6 +63,7 @@ impl Evidence {
     }
 
     /// Whether the copy was read in full within the window.
+    #[inline]
     pub fn is_freshly_scrubbed(&self, now: Moment, window: Duration) -> bool {
         self.scrubbed_at.is_some_and(|at| now < at + window)
     }

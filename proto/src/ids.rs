@@ -100,6 +100,7 @@ byte_id!(
 
 impl BlobHash {
     /// Its first eight hex digits, as a number.
+    #[inline]
     pub fn lead(&self) -> u32 {
         u32::from_be_bytes(std::array::from_fn(|index| self.0[index]))
     }

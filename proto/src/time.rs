@@ -25,6 +25,21 @@ pub struct FileTime {
     pub nanos: u32,
 }
 
+impl FileTime {
+    const SECOND: i64 = 1_000_000_000;
+
+    pub fn from_nanos(nanos: i64) -> Self {
+        Self { seconds: nanos.div_euclid(Self::SECOND), nanos: nanos.rem_euclid(Self::SECOND) as u32 }
+    }
+
+    /// None unless [`FileTime::from_nanos`] gives it back, as it does from 1678 to 2261.
+    pub fn as_nanos(self) -> Option<i64> {
+        let nanos = self.seconds.checked_mul(Self::SECOND)?.checked_add(self.nanos.into())?;
+        (Self::from_nanos(nanos) == self).then_some(nanos)
+    }
+}
+
+#[inline]
 fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
@@ -41,6 +56,7 @@ macro_rules! millisecond_arithmetic {
         impl Add<Duration> for $name {
             type Output = Self;
 
+            #[inline]
             fn add(self, duration: Duration) -> Self {
                 Self(self.0.saturating_add(millis(duration)))
             }
@@ -49,6 +65,7 @@ macro_rules! millisecond_arithmetic {
         impl Sub<Duration> for $name {
             type Output = Self;
 
+            #[inline]
             fn sub(self, duration: Duration) -> Self {
                 Self(self.0.saturating_sub(millis(duration)))
             }

@@ -71,7 +71,7 @@ pub(super) fn restate_blob(draft: &mut Draft<'_>, org_id: OrgId, content: Conten
             _ => None,
         }));
     }
-    let said = (claim.state, claim.damaged, claim.object, claim.scrubbed_at());
+    let said = (claim.state(), claim.is_damaged(), claim.object, claim.scrubbed_at());
     // How much of a partial copy was said is not kept, and saying it again shows that the fetch goes on.
     let is_restated = (said == (state, damaged.is_some(), object, read_at) && state != CopyState::Partial)
         || (!claim.stands() && state == CopyState::Withdrawn && damaged.is_none());

@@ -73,7 +73,8 @@ fn plan(state: &State, org: &OrgView) -> Option<u32> {
 fn restate_checks(draft: &mut Draft<'_>, org: &OrgView, blob: BlobIdx, base: u32) {
     let (Some(me), now) = (org.members.find(draft.me), draft.now) else { return };
     for claim in org.claims.on(blob) {
-        let sample = org.claims.sample(claim).filter(|sample| sample.by == me && sample.number < base);
+        let sample =
+            org.claims.sample(blob, claim.holder).filter(|sample| sample.by == me && sample.number < base);
         let pass = sample.map(|sample| {
             (sample.chunk.into(), Some(now.wall_at(sample.at)), Outcome::Passed { clears: Vec::new() })
         });

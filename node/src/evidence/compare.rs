@@ -177,8 +177,7 @@ impl Differences {
             };
             let content = org.blobs[blob].content;
             // A sample of an earlier object would vouch for this one.
-            let was_sampled =
-                org.members.find(me).and_then(|me| org.claims.sample(org.claims.get(blob, me)?)).is_some();
+            let was_sampled = org.members.find(me).and_then(|me| org.claims.sample(blob, me)).is_some();
             if was_sampled {
                 *expected = Some(content);
             } else {

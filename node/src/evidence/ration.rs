@@ -42,8 +42,11 @@ fn copies(state: &State) -> impl Iterator<Item = Copy<'_>> {
                 .claims
                 .get(blob, me)
                 .filter(|claim| claim.object == entry.object && !entry.is_evicting)?;
-            let sampled_at =
-                org.claims.sample(claim).filter(|_| entry.health == Health::Good).map(|sample| sample.at);
+            let sampled_at = org
+                .claims
+                .sample(blob, claim.holder)
+                .filter(|_| entry.health == Health::Good)
+                .map(|sample| sample.at);
             Some(Copy {
                 folder,
                 files,

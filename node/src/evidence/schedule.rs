@@ -5,13 +5,14 @@
 //! so no restart can lose or postpone it; and once a cycle has passed, the next file
 //! in turn is always the stalest.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
+use itertools::Itertools;
 use surety_proto::{api, ids::ObjectId, record::to_millis, time::Moment};
 
 use crate::{
     inventory::{Entry, FolderId, Health, Local},
-    ledger::State,
+    ledger::{Ledger, State},
     views::OrgView,
 };
 
@@ -79,31 +80,42 @@ pub(super) fn plan_length(state: &State) -> Duration {
     state.views.orgs().flat_map(|org| org.policies.windows()).map(rest).fold(LONGEST_PLAN, Duration::min)
 }
 
-pub fn plan(state: &State, away: &BTreeSet<FolderId>, now: Moment, allowed_bytes_per_second: u64) -> Plan {
-    let length = plan_length(state);
+/// This blocks. It looks at one folder at a time, since a commit that waits for it holds up every call.
+pub fn plan(
+    ledger: &Ledger,
+    is_away: impl Fn(FolderId) -> bool,
+    now: Moment,
+    allowed_bytes_per_second: u64,
+) -> Plan {
+    let (length, folders) = ledger.read_blocking(|state, _| {
+        (plan_length(state), state.inventory.setup().folders.keys().copied().collect_vec())
+    });
     let (mut turns, mut needed) = (Vec::new(), 0.0);
     let mut pace = api::ScrubPace { allowed_bytes_per_second, ..Default::default() };
-    for (folder, setup, files) in state.inventory.folders().filter(|(id, ..)| !away.contains(id)) {
-        let Some(org) = state.views.org(setup.org) else { continue };
-        for (row, entry) in files.iter() {
-            let Some(window) = window_of(org, entry) else { continue };
-            let (size, read_at) = (entry.signs.size, entry.read_at);
-            needed += size as f64 / cycle(window).as_secs_f64();
-            if read_at + window / 2 < now {
-                pace.overdue_files += 1;
-                pace.overdue_bytes += size;
+    for folder in folders.into_iter().filter(|&folder| !is_away(folder)) {
+        ledger.read_blocking(|state, _| {
+            let Some((setup, files)) = state.inventory.folder(folder) else { return };
+            let Some(org) = state.views.org(setup.org) else { return };
+            for (row, entry) in files.iter() {
+                let Some(window) = window_of(org, entry) else { continue };
+                let (size, read_at) = (entry.signs.size, entry.read_at);
+                needed += size as f64 / cycle(window).as_secs_f64();
+                if read_at + window / 2 < now {
+                    pace.overdue_files += 1;
+                    pace.overdue_bytes += size;
+                }
+                let due_at = due_at(read_at, entry.object, window);
+                if due_at < now + length {
+                    turns.push(Turn {
+                        due_at,
+                        read_at,
+                        local: Local { folder, path: files.path(row) },
+                        size,
+                        is_sample: false,
+                    });
+                }
             }
-            let due_at = due_at(read_at, entry.object, window);
-            if due_at < now + length {
-                turns.push(Turn {
-                    due_at,
-                    read_at,
-                    local: Local { folder, path: files.path(row) },
-                    size,
-                    is_sample: false,
-                });
-            }
-        }
+        });
     }
     // Of those that are late, the stalest go first.
     turns.sort_by_key(|turn| (turn.due_at.max(now), turn.read_at));

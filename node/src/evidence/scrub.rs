@@ -2,7 +2,7 @@
 //! once when a challenge of one has failed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     ops::Range,
     sync::Arc,
     time::Duration,
@@ -21,11 +21,11 @@ use super::{
     publish::Publisher,
     ration,
     reader::{Finding, Subject, Unread},
-    schedule::{self, Turn},
+    schedule::{self, Plan, Turn},
 };
 use crate::{
     activity::{Activity, Meter},
-    env::{Env, Random, disk::ReadFrom},
+    env::{Env, Random, Tasks, disk::ReadFrom},
     error::{Error, Result},
     home::Rate,
     inventory::{Bookmark, Entry, Health, Local},
@@ -81,6 +81,7 @@ pub struct Scrubber {
     activity: Arc<Activity>,
     rate: Rate,
     random: Random,
+    tasks: Tasks,
     pace: Mutex<api::ScrubPace>,
 }
 
@@ -101,6 +102,7 @@ impl Scrubber {
             activity,
             rate,
             random: env.random.clone(),
+            tasks: env.tasks.clone(),
             pace: Mutex::default(),
         });
         env.tasks.spawn(scrubber.clone().keep_pace());
@@ -238,21 +240,25 @@ impl Scrubber {
         }
     }
 
+    /// Gives when the plan begins, too. This blocks.
+    fn plan(&self) -> (Plan, Moment) {
+        let (rate, now) = (self.rate.daily_mean(), self.ledger.now().moment);
+        match &self.readers.budget {
+            Some(budget) => self.ledger.read_blocking(|state, now| {
+                (ration::plan(state, &self.indexer, budget, now.moment, rate), now.moment)
+            }),
+            None => {
+                let is_away = |folder| self.indexer.outlook(folder, |outlook, _| outlook.away.is_some());
+                (schedule::plan(&self.ledger, is_away, now, rate), now)
+            }
+        }
+    }
+
     async fn keep_pace(self: Arc<Self>) {
         loop {
             let mut reshaped = std::pin::pin!(self.ledger.reshaped());
-            let (indexer, rate, budget) =
-                (self.indexer.clone(), self.rate.daily_mean(), self.readers.budget.clone());
-            let plan = self.ledger.read(move |state, now| {
-                if let Some(budget) = budget {
-                    return (ration::plan(state, &indexer, &budget, now.moment, rate), now.moment);
-                }
-                let is_away = |id: &_| indexer.outlook(*id, |outlook, _| outlook.away.is_some());
-                let away: BTreeSet<_> =
-                    state.inventory.setup().folders.keys().copied().filter(is_away).collect();
-                (schedule::plan(state, &away, now.moment, rate), now.moment)
-            });
-            let asked_at = Instant::now();
+            let this = self.clone();
+            let (plan, asked_at) = (self.tasks.blocking(move || this.plan()), Instant::now());
             let (plan, began_at) = plan.await;
             let next_plan = Instant::now() + asked_at.elapsed().min(SLICE) * PLAN_REST;
             *self.pace.lock() = plan.pace;

@@ -22,7 +22,7 @@ use crate::{
 const WANTED: &str = "db.wanted";
 pub(super) const SPARE: &str = "db.spare";
 /// The hot state is in memory already, so the database needs little of its own.
-const CACHE_BYTES: usize = 8 << 20;
+const CACHE_BYTES: usize = 4 << 20;
 
 fn open(dir: &Path, checks_every_page: bool) -> Result<Database, DatabaseError> {
     let may_be_new = dir.join(WANTED).exists();

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use rayon::prelude::*;
 
 use super::FolderId;
-use crate::tables::PathIdx;
+use crate::tables::{PathIdx, growth};
 
 const LIST_BITS: u32 = 9;
 
@@ -34,9 +34,7 @@ impl ByBlob {
     pub fn insert(&mut self, key: Key) {
         let list = &mut self.0[list_of(key.0)];
         if let Err(place) = list.binary_search(&key) {
-            if list.len() == list.capacity() {
-                list.reserve_exact(list.len() / 8 + 4);
-            }
+            list.reserve_exact(growth(list.len(), list.capacity(), 1));
             list.insert(place, key);
         }
     }

@@ -1,6 +1,6 @@
 //! Builds the state from the database: saved pages first, then the batches that came later.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -13,12 +13,12 @@ use surety_proto::{
 
 use super::{
     shelves::Book,
-    store::{SETUP, Store, UNDERWAY},
+    store::{SETUP, Store},
 };
 use crate::{
     error::{Doing, Error, Result, shown},
     feeds::{Feeds, Known, Slot},
-    inventory::{Files, Inventory, Setup},
+    inventory::{Files, FolderId, Setup},
     views::{Arrival, Coverage, OrgView, Views},
 };
 
@@ -46,7 +46,7 @@ pub fn coverage(feeds: &Feeds, org: OrgId, before: Slot) -> Coverage {
     Coverage { before, void: void.map(|known| known.slot).filter(|&slot| slot < before).collect() }
 }
 
-/// Makes a new view current. Pages that are damaged or out of date only make that slower.
+/// Makes a new view current, but for its counts. Pages that are damaged or out of date only make that slower.
 pub fn fill(org: &mut OrgView, store: &Store, feeds: &Feeds, now: Moment) -> Result<()> {
     let id = org.id;
     if let Err(why) =
@@ -71,7 +71,7 @@ pub fn fill(org: &mut OrgView, store: &Store, feeds: &Feeds, now: Moment) -> Res
         }
     }
     org.set_forked(|author| feeds.chain(&FeedId { org: id, topic: Topic::Ledger, author }).is_forked());
-    org.settle(now);
+
     Ok(())
 }
 
@@ -90,8 +90,14 @@ pub fn views(store: &Store, feeds: &mut Feeds, setup: &Setup, now: Moment) -> Re
     Ok(Views { orgs })
 }
 
+/// One thread counts all of an org, so the largest must not be left for last.
+pub fn count(views: &mut Views, now: Moment) {
+    let largest_first = views.orgs.values_mut().sorted_by_key(|org| Reverse(org.blobs.len()));
+    largest_first.par_bridge().for_each(|org| org.settle(now));
+}
+
 /// A folder whose entries are damaged starts with none, and so is read again.
-pub fn inventory(store: &Store, setup: Setup) -> Result<Inventory> {
+pub fn files(store: &Store, setup: &Setup) -> Result<BTreeMap<FolderId, Files>> {
     let files = setup.folders.par_iter().map(|(&id, folder)| {
         let files = Files::load(&store.shelf(Book::Folder(id))?).unwrap_or_else(|why| {
             tracing::warn!(
@@ -102,8 +108,7 @@ pub fn inventory(store: &Store, setup: Setup) -> Result<Inventory> {
         });
         Ok((id, files))
     });
-    let files = files.collect::<Result<_>>()?;
-    Ok(Inventory::load(setup, store.value(UNDERWAY)?.unwrap_or_default(), files))
+    files.collect()
 }
 
 pub fn setup(store: &Store) -> Result<Setup> {

@@ -54,7 +54,7 @@ pub struct Ledger {
     state: RwLock<State>,
     /// A copy that the API can consult while the state is locked.
     tokens: RwLock<BTreeMap<SecretHash, TokenRole>>,
-    /// The batches of each author since the start. Those about membership count as this node's.
+    /// The batches since the start, by their [`State::herald`].
     applied: Mutex<BTreeMap<HolderId, u64>>,
     /// Writers wait their turn here, without holding a thread.
     turn: Arc<tokio::sync::Mutex<()>>,
@@ -126,12 +126,12 @@ impl Ledger {
         self.changed.notified()
     }
 
-    /// Ready once there is a batch that was not there at this call: this node's, one about membership, or one
-    /// of these authors. Other commits cost it no look at the state.
-    pub fn news_from(&self, authors: &BTreeSet<HolderId>) -> impl Future<Output = ()> {
+    /// Ready once one of these heralds has a batch that was not there at this call. Other commits cost it no
+    /// look at the state.
+    pub fn news_from(&self, heralds: &BTreeSet<HolderId>) -> impl Future<Output = ()> {
         let count = move || {
             let applied = self.applied.lock();
-            authors.iter().chain([&self.me]).filter_map(|author| applied.get(author)).sum::<u64>()
+            heralds.iter().filter_map(|herald| applied.get(herald)).sum::<u64>()
         };
         let before = count();
         async move {
@@ -264,8 +264,7 @@ impl Ledger {
             if place < received {
                 state.note_news(&batch, dates.dated_at);
             }
-            let author = if batch.feed.topic == Topic::Members { self.me } else { batch.feed.author };
-            *self.applied.lock().entry(author).or_default() += 1;
+            *self.applied.lock().entry(state.herald(&batch.feed)).or_default() += 1;
             state.apply(batch, dates.dated_at, now);
         }
         state.views.settle(now);

@@ -14,10 +14,14 @@ const PIECE_BYTES: usize = (32 << 10) - 256;
 
 /// A book, a part and a page's number.
 type PageKey<'a> = (&'a [u8], u8, u32);
-/// A page's stored length and its BLAKE3.
-const PAGES: TableDefinition<PageKey<'_>, (u64, [u8; 32])> = TableDefinition::new("pages");
+/// A page's stored length and its checksum.
+const PAGES: TableDefinition<PageKey<'_>, (u64, u64)> = TableDefinition::new("pages");
 type PieceKey<'a> = (&'a [u8], u8, u32, u32);
 const PIECES: TableDefinition<PieceKey<'_>, &[u8]> = TableDefinition::new("pieces");
+
+fn checksum(stored: &[u8]) -> u64 {
+    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, stored)
+}
 
 /// Whose pages they are.
 #[derive(Debug, Clone, Copy)]
@@ -37,7 +41,7 @@ impl Book {
 
 pub struct ShelfReader {
     book: Vec<u8>,
-    pages: ReadOnlyTable<PageKey<'static>, (u64, [u8; 32])>,
+    pages: ReadOnlyTable<PageKey<'static>, (u64, u64)>,
     pieces: ReadOnlyTable<PieceKey<'static>, &'static [u8]>,
 }
 
@@ -57,21 +61,22 @@ impl ShelfReader {
 impl Shelf for ShelfReader {
     fn page(&self, part: Part, number: u32) -> anyhow::Result<Vec<u8>> {
         let (book, name) = (&self.book[..], || format!("page {number} of {part:?}"));
-        let (_, checksum) =
+        let (length, expected) =
             self.pages.get((book, part as u8, number))?.with_context(|| name() + " is missing")?.value();
         let mut stored = Vec::new();
+        stored.try_reserve_exact(length as usize).with_context(name)?;
         for piece in
             self.pieces.range((book, part as u8, number, 0)..=(book, part as u8, number, u32::MAX))?
         {
             stored.extend_from_slice(piece?.1.value());
         }
-        anyhow::ensure!(blake3::hash(&stored) == checksum, name() + " is damaged");
+        anyhow::ensure!(checksum(&stored) == expected, name() + " is damaged");
         Ok(lz4_flex::block::decompress_size_prepended(&stored)?)
     }
 }
 
 pub struct ShelfWriter<'t> {
-    pages: Table<'t, PageKey<'static>, (u64, [u8; 32])>,
+    pages: Table<'t, PageKey<'static>, (u64, u64)>,
     pieces: Table<'t, PieceKey<'static>, &'static [u8]>,
 }
 
@@ -89,8 +94,7 @@ impl<'t> ShelfWriter<'t> {
     pub fn put(&mut self, book: Book, Page { part, number, bytes }: Page) -> anyhow::Result<()> {
         let (book, part, stored) =
             (&book.key()[..], part as u8, lz4_flex::block::compress_prepend_size(&bytes));
-        let before =
-            self.pages.insert((book, part, number), (stored.len() as u64, blake3::hash(&stored).into()))?;
+        let before = self.pages.insert((book, part, number), (stored.len() as u64, checksum(&stored)))?;
         let before = before.map_or(0, |before| before.value().0 as usize);
         for (piece, bytes) in (0..).zip(stored.chunks(PIECE_BYTES)) {
             self.pieces.insert((book, part, number, piece), bytes)?;

@@ -5,12 +5,15 @@ use std::{collections::BTreeSet, time::Duration};
 use surety_proto::{
     batch::Batch,
     ids::{HolderId, OrgId},
-    record::{Record, Topic},
+    record::{FeedId, Record, Topic},
     roster::InForce,
     time::Moment,
 };
 
-use super::{load, store::Store};
+use super::{
+    load,
+    store::{Store, UNDERWAY},
+};
 use crate::{
     error::Result,
     feeds::{Feeds, Outline},
@@ -39,21 +42,18 @@ pub struct State {
 impl State {
     pub(super) fn load(store: &Store, me: HolderId, now: Moment) -> Result<Self> {
         let (mut feeds, setup) = (store.feeds()?, load::setup(store)?);
-        let (views, inventory) = rayon::join(
-            || load::views(store, &mut feeds, &setup, now),
-            || load::inventory(store, setup.clone()),
-        );
+        let (views, files) =
+            rayon::join(|| load::views(store, &mut feeds, &setup, now), || load::files(store, &setup));
+        let (mut views, files, underway) = (views?, files?, store.value(UNDERWAY)?.unwrap_or_default());
+        let ((), inventory) =
+            rayon::join(|| load::count(&mut views, now), || Inventory::load(setup, underway, files));
         let (disturbances, twin_signed_at, outdated) = Default::default();
-        Ok(Self {
-            me,
-            feeds,
-            views: views?,
-            inventory: inventory?,
-            disturbances,
-            twin_signed_at,
-            outdated,
-            loaded_at: now,
-        })
+        Ok(Self { me, feeds, views, inventory, disturbances, twin_signed_at, outdated, loaded_at: now })
+    }
+
+    /// Who tells others of a feed's news at once: its author, or this node if it is about membership.
+    pub fn herald(&self, feed: &FeedId) -> HolderId {
+        if feed.topic == Topic::Members { self.me } else { feed.author }
     }
 
     /// The orgs that list this node as a member.

@@ -82,6 +82,7 @@ impl Ledger {
         drop(state);
         if let Some(org) = &mut rebuilt {
             self.with_store(|store| load::fill(org, store, &feeds, self.now().moment))?;
+            org.settle(self.now().moment);
         }
         let mut state = self.state.write();
         state.outdated.remove(&id);
@@ -131,7 +132,7 @@ impl Ledger {
     pub fn saved_bytes(&self, org: OrgId) -> Result<(u64, u64)> {
         let shelf = self.with_store(|store| store.shelf(Book::Org(org)))?;
         let bytes = |first, last| shelf.bytes(first, last).doing("read db.redb");
-        Ok((bytes(Part::Summary, Part::Blobs)?, bytes(Part::FirstClaims, Part::Samples)?))
+        Ok((bytes(Part::Summary, Part::Blobs)?, bytes(Part::FirstClaims, Part::FirstSamples)?))
     }
 }
 

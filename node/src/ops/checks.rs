@@ -69,7 +69,7 @@ fn suspects(state: &State, caller: Caller, scope: &Scope, holder: &str) -> Resul
         let org = selection.org;
         let claims = selection.blobs().into_iter().flat_map(move |blob| {
             let claims = org.claims.on(blob).filter(|claim| {
-                (claim.state.can_count() || claim.damaged) && !org.members[claim.holder].superseded
+                (claim.state().can_count() || claim.is_damaged()) && !org.members[claim.holder].superseded
             });
             claims.map(move |claim| Suspect::new(org, claim.holder, blob))
         });

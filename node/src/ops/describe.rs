@@ -47,12 +47,12 @@ pub fn confidence(confidence: Confidence) -> i32 {
 }
 
 pub fn copy_state(claim: &Claim) -> i32 {
-    i32::from(match claim.state {
+    i32::from(match claim.state() {
         CopyState::Full => api::CopyState::Full,
         CopyState::Cached => api::CopyState::Cached,
         CopyState::Partial => api::CopyState::Partial,
         CopyState::Evicting => api::CopyState::Evicting,
-        CopyState::Withdrawn if claim.damaged => api::CopyState::Damaged,
+        CopyState::Withdrawn if claim.is_damaged() => api::CopyState::Damaged,
         CopyState::Withdrawn => api::CopyState::Withdrawn,
     })
 }
@@ -147,12 +147,16 @@ pub fn page_start(token: &str) -> Result<u32> {
 }
 
 /// The first items, until they fill `room` bytes, so that no answer meets a client's limit.
-pub fn first<M: Message>(items: impl IntoIterator<Item = M>, mut room: usize) -> Vec<M> {
-    let fits = |item: &M| {
+pub fn first<M: Message>(items: impl IntoIterator<Item = M>, room: usize) -> Vec<M> {
+    items.into_iter().take_while_inclusive(leaves_room(room)).collect()
+}
+
+/// Says of one item after another whether some of `room` is left.
+pub fn leaves_room<M: Message>(mut room: usize) -> impl FnMut(&M) -> bool {
+    move |item| {
         room = room.saturating_sub(item.encoded_len());
         room > 0
-    };
-    items.into_iter().take_while_inclusive(fits).collect()
+    }
 }
 
 /// How each exchange with a peer went, by the peers' names.

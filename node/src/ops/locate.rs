@@ -72,20 +72,20 @@ fn copy(
     let member = &org.members[claim.holder];
     let holder = describe::holder(state.me, org, member, presences, now);
     let (window, confidence) = (org.window_of(blob), org.confidence_of(blob, claim.holder, now.moment));
-    let (counts_from, sample) = (org.counts_from(blob, claim.holder), org.claims.sample(claim));
+    let (counts_from, sample) = (org.counts_from(blob, claim.holder), org.claims.sample(blob, claim.holder));
     let twin = org.claims.standing(blob).find(|other| {
         (other.object == claim.object || org.members[other.holder].shares_bucket_with(member))
             && other.holder != claim.holder
-            && claim.state != CopyState::Partial
+            && claim.state() != CopyState::Partial
     });
     let twin = twin.map(|twin| org.members[twin.holder].name());
     let reason = match (confidence, org.claims.open_failures(claim.holder, blob).first(), &twin) {
         (Confidence::Verified | Confidence::Stale, ..) => String::new(),
         (Confidence::Unknown, ..) if member.forked => "its holder's ledger has two histories".to_owned(),
-        (Confidence::Unknown, ..) if claim.state == CopyState::Partial => "it is being fetched".to_owned(),
-        (Confidence::Unknown, ..) if claim.state == CopyState::Evicting => "it is being removed".to_owned(),
+        (Confidence::Unknown, ..) if claim.state() == CopyState::Partial => "it is being fetched".to_owned(),
+        (Confidence::Unknown, ..) if claim.state() == CopyState::Evicting => "it is being removed".to_owned(),
         (Confidence::Unknown, ..) => "there is no usable evidence for it".to_owned(),
-        (Confidence::Failed, ..) if !claim.state.can_count() => "its holder found it damaged".to_owned(),
+        (Confidence::Failed, ..) if !claim.state().can_count() => "its holder found it damaged".to_owned(),
         (Confidence::Failed, Some(failure), _) => {
             format!("chunk {} failed a challenge by {}", failure.chunk, org.members.name_of(failure.verifier))
         }

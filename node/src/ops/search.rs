@@ -1,9 +1,10 @@
 //! Finds files, and says of each where it can be had.
 
-use std::{cell::LazyCell, sync::Arc};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use rayon::prelude::*;
+use smallvec::SmallVec;
 use surety_proto::{
     api,
     confidence::Confidence,
@@ -42,13 +43,10 @@ fn describe_hit(
         (org.root(file.root), org.blobs[file.blob].content, org.standing_of(file.blob, now.moment));
     let verdict = org.judge(&standing, &[]);
     let usable = standing.marks.iter().filter(|mark| org.confidence(&standing, mark) >= Confidence::Stale);
-    let holders = usable
-        .map(|mark| &org.members[mark.holder])
-        .sorted_by_key(|member| member.profile.as_ref())
-        .collect_vec();
+    let mut holders: SmallVec<_, 8> = usable.map(|mark| &org.members[mark.holder]).collect();
+    holders.sort_by_key(|member| member.profile.as_ref());
     let answers = |member: &&Member| {
-        member.id == state.me
-            || presences.get(&member.id).is_some_and(|peer| peer.unreachable(now.moment).is_none())
+        member.id == state.me || presences.get(&member.id).is_some_and(|peer| peer.is_reachable(now.moment))
     };
     let reachable = holders.iter().any(answers);
     let whereabouts = |member: &&Member| api::Whereabouts {
@@ -93,9 +91,10 @@ impl Search {
         let read = self.ledger.read(move |state, now| {
             let began = clock.uptime();
             let search = |org| {
-                let label = LazyCell::new(|| caller.label(state, org));
-                let matches = OrgView::search(org, if query.orgs.is_empty() { "" } else { &label }, &query);
-                (!matches.is_empty()).then(|| (matches, label.clone(), org))
+                let label = (!query.orgs.is_empty()).then(|| caller.label(state, org));
+                let matches = OrgView::search(org, label.as_deref().unwrap_or_default(), &query);
+                (!matches.is_empty())
+                    .then(|| (matches, label.unwrap_or_else(|| caller.label(state, org)), org))
             };
             // Without words, a search is over before another thread would wake.
             let mut found: Vec<_> = if query.words.is_empty() {
@@ -104,10 +103,14 @@ impl Search {
                 caller.orgs(state).collect_vec().into_par_iter().filter_map(search).collect()
             };
             found.sort_by(|left, right| left.1.cmp(&right.1));
-            let (mut total, mut hits) = (0, Vec::new());
-            for (tier, (matches, label, org)) in Tier::IN_ORDER.into_iter().cartesian_product(&found) {
-                let (count, skipped) = (matches.count(tier), first.saturating_sub(total));
-                total += count;
+            let tiers =
+                || Tier::IN_ORDER.into_iter().flat_map(|tier| found.iter().map(move |org| (tier, org)));
+            let counts: SmallVec<_, 24> = tiers().map(|(tier, (matches, ..))| matches.count(tier)).collect();
+            let total: usize = counts.iter().sum();
+            let (mut before, mut hits) = (0, Vec::with_capacity(limit.min(total.saturating_sub(first))));
+            for ((tier, (matches, label, org)), count) in tiers().zip(counts) {
+                let skipped = first.saturating_sub(before);
+                before += count;
                 if skipped < count && hits.len() < limit {
                     let listed = matches.first(tier, skipped + limit - hits.len()).into_iter().skip(skipped);
                     hits.extend(listed.map(|hit| api::Hit {
@@ -116,7 +119,8 @@ impl Search {
                     }));
                 }
             }
-            let hits = describe::first(hits, PAGE_BYTES);
+            let mut leaves_room = describe::leaves_room::<api::Hit>(PAGE_BYTES);
+            hits.truncate(hits.iter().take_while_inclusive(|hit| leaves_room(hit)).count());
             let next = Some(first + hits.len()).filter(|&next| next < total);
             api::SearchResponse {
                 total: total as u64,

@@ -52,11 +52,13 @@ pub struct Presence {
 impl Presence {
     /// Why the peer counts as unreachable, if it does.
     pub fn unreachable(&self, now: Moment) -> Option<String> {
-        self.silence.clone().or_else(|| match self.heard_at {
-            Some(heard_at) if now < heard_at + FRESH => None,
-            Some(_) => Some("it has stopped answering".to_owned()),
-            None => Some("it has not answered yet".to_owned()),
-        })
+        let quiet =
+            if self.heard_at.is_some() { "it has stopped answering" } else { "it has not answered yet" };
+        (!self.is_reachable(now)).then(|| self.silence.clone().unwrap_or_else(|| quiet.to_owned()))
+    }
+
+    pub fn is_reachable(&self, now: Moment) -> bool {
+        self.silence.is_none() && self.heard_at.is_some_and(|heard_at| now < heard_at + FRESH)
     }
 
     /// Whether a call is worth its wait: the peer answers, or has not been tried yet.

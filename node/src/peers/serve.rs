@@ -8,7 +8,7 @@ use surety_proto::{
     batch::Batch,
     ids::{BatchHash, HolderId, OrgId},
     peer,
-    record::{FeedId, Record, Topic, to_millis},
+    record::{FeedId, Record, to_millis},
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -48,22 +48,22 @@ fn notice(state: &State, org: OrgId, holder: HolderId) -> Option<Vec<Slot>> {
 struct Heard {
     org: OrgId,
     position: u64,
-    unheard: BTreeSet<HolderId>,
+    /// This node, and the members that the caller cannot hear.
+    heralds: BTreeSet<HolderId>,
 }
 
 /// The news, the batches that revoke the caller, and whether any of it is urgent. What the caller hears from
 /// its author can wait for the heartbeat, or else each batch would end a poll between every two members.
 fn news(state: &State, from: HolderId, cursors: &[Heard]) -> (peer::News, Vec<Slot>, bool) {
     let (caller, mut news, mut is_urgent) = (Caller::Peer(from), peer::News::default(), false);
-    for Heard { org, position, unheard } in
+    for Heard { org, position, heralds } in
         cursors.iter().filter(|heard| caller.org(state, heard.org).is_some())
     {
         let latest = state.feeds.position(*org);
         news.cursors.push(peer::Cursor { org: org.to_bytes(), position: latest, unheard: Vec::new() });
         for (feed, head) in state.feeds.heads_since(*org, *position, from) {
             if caller.may_fetch(state, &feed) {
-                is_urgent |=
-                    feed.topic == Topic::Members || feed.author == state.me || unheard.contains(&feed.author);
+                is_urgent |= heralds.contains(&state.herald(&feed));
                 news.heads.push(peer::Head { feed: Some(feed.into()), hash: head.hash.to_bytes() });
             }
         }
@@ -101,14 +101,19 @@ impl Peers {
             Some(Heard {
                 org: OrgId::try_from(&cursor.org[..]).ok()?,
                 position: if poll.run == self.run { cursor.position } else { 0 },
-                unheard: cursor.unheard.iter().flat_map(|id| HolderId::try_from(&id[..])).collect(),
+                heralds: cursor
+                    .unheard
+                    .iter()
+                    .flat_map(|id| HolderId::try_from(&id[..]))
+                    .chain([self.ledger.me()])
+                    .collect(),
             })
         });
         let cursors = cursors.unique_by(|heard| heard.org).collect_vec();
-        let unheard = cursors.iter().flat_map(|heard| &heard.unheard).copied().collect();
+        let heralds = cursors.iter().flat_map(|heard| &heard.heralds).copied().collect();
         let deadline = Instant::now() + POLL_HOLD;
         loop {
-            let (changed, cursors) = (self.ledger.news_from(&unheard), cursors.clone());
+            let (changed, cursors) = (self.ledger.news_from(&heralds), cursors.clone());
             let (news, notices, is_urgent) =
                 self.ledger.read(move |state, _| news(state, from, &cursors)).await;
             if is_urgent

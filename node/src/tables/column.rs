@@ -32,6 +32,10 @@ impl<T, const PAGE_ROWS: usize> Column<T, PAGE_ROWS> {
         number
     }
 
+    pub fn get(&self, row: u32) -> Option<&T> {
+        self.0.get(row as usize / PAGE_ROWS)?.get(row as usize % PAGE_ROWS)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> + Clone {
         (0..).zip(self.0.iter().flatten())
     }

@@ -16,7 +16,8 @@ pub enum Part {
     FirstClaims = 5,
     Claims = 6,
     Samples = 7,
-    Entries = 8,
+    FirstSamples = 8,
+    Entries = 9,
 }
 
 pub struct Page {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use surety_proto::path::RelPath;
 
-use super::{Page, Pages, Part, Shelf};
+use super::{Page, Pages, Part, Shelf, growth};
 
 const PAGE_ROWS: usize = 1024;
 
@@ -140,6 +140,7 @@ impl PathTable {
 
     fn link_next(&mut self) -> PathIdx {
         let (path, Self { pages, links, by_name, hasher }) = (PathIdx(self.len()), self);
+        links.reserve_exact(growth(links.len(), links.capacity(), 1));
         links.push(Links::default());
         if let Some(number) = NonZero::new(path.0) {
             links[path.bit()].next_sibling = links[row(pages, path).0.bit()].first_child.replace(number);

@@ -121,7 +121,7 @@ impl<'a> Planner<'a> {
     }
 
     fn obstacle(&self, prospect: &Prospect, blob: BlobIdx) -> Option<&'static str> {
-        match self.org.claims.get(blob, prospect.holder).map(|claim| claim.state) {
+        match self.org.claims.get(blob, prospect.holder).map(|claim| claim.state()) {
             Some(CopyState::Full | CopyState::Cached | CopyState::Evicting) => Some(HAS_IT),
             _ if !self.covers(prospect, blob) => Some("does not take it"),
             Some(CopyState::Partial) => prospect.excuse,

@@ -48,7 +48,7 @@ pub struct Blobs {
     shared_files: BTreeSet<(BlobIdx, RootIdx, PathIdx)>,
     /// Keyed by a hash's first four bytes, so that eight hex digits find a blob.
     #[serde(skip)]
-    by_hash: HashTable<(u32, BlobIdx)>,
+    by_hash: HashTable<BlobIdx>,
 }
 
 /// The table looks at both ends of its 64 bits.
@@ -62,7 +62,10 @@ impl Blobs {
     }
 
     fn leading_with(&self, lead: u32) -> impl Iterator<Item = BlobIdx> {
-        self.by_hash.iter_hash(spread(lead)).filter(move |entry| entry.0 == lead).map(|entry| entry.1)
+        self.by_hash
+            .iter_hash(spread(lead))
+            .copied()
+            .filter(move |&blob| self[blob].content.hash.lead() == lead)
     }
 
     /// The named blobs whose SHA-256 begins with eight or more lower-case hex digits.
@@ -119,11 +122,15 @@ impl Blobs {
 
     pub(super) fn intern(&mut self, content: Content) -> BlobIdx {
         self.find(&content).unwrap_or_else(|| {
-            let (lead, index) =
-                (content.hash.lead(), BlobIdx(self.rows.push(Blob { content, uses: Uses::Unnamed })));
-            self.by_hash.insert_unique(spread(lead), (lead, index), |entry| spread(entry.0));
+            let index = BlobIdx(self.rows.push(Blob { content, uses: Uses::Unnamed }));
+            self.list(index);
             index
         })
+    }
+
+    fn list(&mut self, blob: BlobIdx) {
+        let hash = |blob: &BlobIdx| spread(self.rows[blob.0].content.hash.lead());
+        self.by_hash.insert_unique(hash(&blob), blob, hash);
     }
 
     pub(super) fn name(&mut self, blob: BlobIdx, root: RootIdx) {
@@ -172,10 +179,7 @@ impl Blobs {
     pub(super) fn load(&mut self, shelf: &dyn Shelf) -> anyhow::Result<()> {
         self.rows.load(Part::Blobs, shelf)?;
         self.by_hash = HashTable::with_capacity(self.len() as usize);
-        for (index, blob) in self.rows.iter() {
-            let lead = blob.content.hash.lead();
-            self.by_hash.insert_unique(spread(lead), (lead, BlobIdx(index)), |entry| spread(entry.0));
-        }
+        (0..self.len()).for_each(|blob| self.list(BlobIdx(blob)));
         Ok(())
     }
 }

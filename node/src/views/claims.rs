@@ -4,7 +4,7 @@
 //! number wins, and a checkpoint voids those below its base, so neither depends on the
 //! order in which the pieces of a ledger arrive.
 
-use std::{collections::BTreeMap, num::NonZero};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use surety_proto::{
@@ -15,77 +15,133 @@ use surety_proto::{
     time::Moment,
 };
 
-use super::{BlobIdx, HolderIdx, doubts::Doubt};
-use crate::tables::{Column, Page, Part, Shelf};
-
-/// A row of a column, counted from one so that none takes no room.
-type Row = Option<NonZero<u32>>;
+use super::{
+    BlobIdx, HolderIdx,
+    by_holder::{ByHolder, Linked, Row},
+    doubts::Doubt,
+};
+use crate::tables::{Page, Part, Shelf};
 
 /// One holder's latest attestation of a blob.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Claim {
     pub holder: HolderIdx,
-    pub state: CopyState,
-    pub damaged: bool,
+    /// A signed number: 44 bits of the scrub's date, or zero, then 3 of the state, and 1 for damage.
+    condition: [u8; 6],
+    #[serde(with = "Wide")]
     pub object: ObjectId,
     /// The number of the batch with the attestation; zero if there is none.
     pub number: u32,
-    scrubbed_at: Option<NonZero<i64>>,
-    sample: Row,
-    /// The next holder's claim on the same blob.
     next: Row,
 }
+
+/// A random number is shorter and quicker to read at its full width.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ObjectId")]
+struct Wide(#[serde(with = "postcard::fixint::le")] u64);
+
+/// 278 years to each side of 1970. A later date is taken for older than it is.
+const LAST_DATE: i64 = (1 << 43) - 1;
 
 /// The latest passed challenge of a copy.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Sample {
+    holder: HolderIdx,
     pub at: Moment,
     pub by: HolderIdx,
     pub chunk: u32,
     /// The number of its batch in the verifier's ledger; zero once that was retired.
     pub number: u32,
+    next: Row,
 }
 
+macro_rules! linked {
+    ($row:ident, $firsts:ident, $rows:ident, $($field:ident: $blank:expr),*) => {
+        impl Linked for $row {
+            const PARTS: [Part; 2] = [Part::$firsts, Part::$rows];
+
+            fn blank(holder: HolderIdx, next: Row) -> Self {
+                Self { holder, next, number: 0, $($field: $blank),* }
+            }
+
+            fn holder(&self) -> HolderIdx {
+                self.holder
+            }
+
+            fn next(&self) -> Row {
+                self.next
+            }
+
+            fn next_mut(&mut self) -> &mut Row {
+                &mut self.next
+            }
+        }
+    };
+}
+
+linked!(Claim, FirstClaims, Claims, condition: [0; 6], object: ObjectId(0));
+linked!(Sample, FirstSamples, Samples, at: Moment(0), by: HolderIdx(0), chunk: 0);
+
 impl Claim {
-    /// Whether the holder has, or should have, the blob.
-    pub fn stands(&self) -> bool {
-        self.state != CopyState::Withdrawn || self.damaged
+    fn condition(&self) -> i64 {
+        let [a, b, c, d, e, f] = self.condition;
+        i64::from_le_bytes([0, 0, a, b, c, d, e, f]) >> 16
+    }
+
+    pub fn state(&self) -> CopyState {
+        match self.condition() >> 1 & 0b111 {
+            1 => CopyState::Full,
+            2 => CopyState::Cached,
+            3 => CopyState::Partial,
+            4 => CopyState::Evicting,
+            _ => CopyState::Withdrawn,
+        }
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.condition() & 1 == 1
     }
 
     pub fn scrubbed_at(&self) -> Option<Moment> {
-        self.scrubbed_at.map(|millis| Moment(millis.get()))
+        Some(Moment(self.condition() >> 4)).filter(|date| date.0 != 0)
     }
 
-    pub(super) fn set_scrubbed_at(&mut self, date: Option<Moment>) {
-        self.scrubbed_at = date.and_then(|date| NonZero::new(date.0));
+    /// Whether the holder has, or should have, the blob.
+    pub fn stands(&self) -> bool {
+        self.state() != CopyState::Withdrawn || self.is_damaged()
+    }
+
+    pub(super) fn set_condition(&mut self, state: CopyState, is_damaged: bool, scrubbed_at: Option<Moment>) {
+        let state = match state {
+            CopyState::Withdrawn => 0,
+            CopyState::Full => 1,
+            CopyState::Cached => 2,
+            CopyState::Partial => 3,
+            CopyState::Evicting => 4,
+        };
+        let date = scrubbed_at.map_or(0, |date| date.0.clamp(-LAST_DATE, LAST_DATE));
+        let [condition @ .., _, _] = (date << 4 | state << 1 | i64::from(is_damaged)).to_le_bytes();
+        self.condition = condition;
     }
 
     pub(super) fn withdraw(&mut self, number: u32) {
-        (self.state, self.damaged, self.scrubbed_at, self.number) =
-            (CopyState::Withdrawn, false, None, number);
+        self.set_condition(CopyState::Withdrawn, false, None);
+        self.number = number;
     }
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Claims {
-    /// For each blob, the claim of its holder with the lowest index.
-    firsts: Column<Row>,
-    rows: Column<Claim>,
-    samples: Column<Sample>,
+    rows: ByHolder<Claim>,
+    samples: ByHolder<Sample>,
     /// Few copies ever fail, so these are kept apart.
     doubts: BTreeMap<(HolderIdx, BlobIdx), Doubt>,
 }
 
 impl Claims {
-    fn rows_of(&self, blob: BlobIdx) -> impl Iterator<Item = (u32, &Claim)> + Clone {
-        let row = |row: Row| row.map(|row| (row.get() - 1, &self.rows[row.get() - 1]));
-        let first = if blob.0 < self.firsts.len() { self.firsts[blob.0] } else { None };
-        std::iter::successors(row(first), move |(_, claim)| row(claim.next))
-    }
-
     /// A blob's claims, withdrawn ones included, in the order of their holders.
     pub fn on(&self, blob: BlobIdx) -> impl Iterator<Item = &Claim> + Clone {
-        self.rows_of(blob).map(|(_, claim)| claim)
+        self.rows.on(blob)
     }
 
     pub fn standing(&self, blob: BlobIdx) -> impl Iterator<Item = &Claim> + Clone {
@@ -93,11 +149,11 @@ impl Claims {
     }
 
     pub fn get(&self, blob: BlobIdx, holder: HolderIdx) -> Option<&Claim> {
-        self.on(blob).find(|claim| claim.holder == holder)
+        self.rows.get(blob, holder)
     }
 
-    pub fn sample(&self, claim: &Claim) -> Option<&Sample> {
-        claim.sample.map(|row| &self.samples[row.get() - 1]).filter(|sample| sample.number > 0)
+    pub fn sample(&self, blob: BlobIdx, holder: HolderIdx) -> Option<&Sample> {
+        self.samples.get(blob, holder).filter(|sample| sample.number > 0)
     }
 
     pub fn doubt(&self, holder: HolderIdx, blob: BlobIdx) -> Option<&Doubt> {
@@ -112,18 +168,19 @@ impl Claims {
     pub fn doubted(&self, holder: HolderIdx) -> impl Iterator<Item = (BlobIdx, &Doubt)> {
         let doubts = self.doubts.range((holder, BlobIdx(0))..=(holder, BlobIdx(u32::MAX)));
         doubts.map(|(&(_, blob), doubt)| (blob, doubt)).filter(move |&(blob, doubt)| {
-            !doubt.open.is_empty() && self.get(blob, holder).is_some_and(|claim| claim.state.can_count())
+            !doubt.open.is_empty() && self.get(blob, holder).is_some_and(|claim| claim.state().can_count())
         })
     }
 
+    #[inline]
     pub fn evidence(&self, blob: BlobIdx, claim: &Claim, kind: HolderKind) -> Evidence {
         Evidence {
             kind,
-            state: claim.state,
-            damaged: claim.damaged,
+            state: claim.state(),
+            damaged: claim.is_damaged(),
             scrubbed_at: claim.scrubbed_at(),
             sampled_at: self
-                .sample(claim)
+                .sample(blob, claim.holder)
                 .filter(|sample| sample.by != claim.holder || kind == HolderKind::Bucket)
                 .map(|sample| sample.at),
             has_open_failure: !self.open_failures(claim.holder, blob).is_empty(),
@@ -132,38 +189,20 @@ impl Claims {
 
     /// The batch number of each of a holder's statements that still matters.
     pub fn upheld_by(&self, holder: HolderIdx) -> impl Iterator<Item = u32> {
-        let claims = self.rows.iter().filter(move |(_, claim)| claim.holder == holder && claim.stands());
-        let samples = self.samples.iter().filter(move |(_, sample)| sample.by == holder && sample.number > 0);
+        let claims = self.rows.iter().filter(move |claim| claim.holder == holder && claim.stands());
+        let samples = self.samples.iter().filter(move |sample| sample.by == holder && sample.number > 0);
         let words =
             self.doubts.values().flat_map(move |doubt| doubt.upheld_by(holder)).map(|(_, number)| number);
-        claims.map(|(_, claim)| claim.number).chain(samples.map(|(_, sample)| sample.number)).chain(words)
+        claims.map(|claim| claim.number).chain(samples.map(|sample| sample.number)).chain(words)
     }
 
     pub(super) fn edit(&mut self, blob: BlobIdx, holder: HolderIdx) -> &mut Claim {
-        while self.firsts.len() <= blob.0 {
-            self.firsts.push(None);
-        }
-        let before = self.rows_of(blob).take_while(|(_, claim)| claim.holder <= holder).last();
-        let row = match before.map(|(row, claim)| (row, claim.holder)) {
-            Some((row, found)) if found == holder => row,
-            before => {
-                let new = NonZero::new(self.rows.len() + 1);
-                let link = match before {
-                    Some((row, _)) => &mut self.rows[row].next,
-                    None => &mut self.firsts[blob.0],
-                };
-                let next = std::mem::replace(link, new);
-                self.rows.push(Claim { holder, next, ..Default::default() })
-            }
-        };
-        &mut self.rows[row]
+        self.rows.edit(blob, holder)
     }
 
-    pub(super) fn set_sample(&mut self, blob: BlobIdx, holder: HolderIdx, sample: Sample) {
-        match self.edit(blob, holder).sample {
-            Some(row) => self.samples[row.get() - 1] = sample,
-            None => self.edit(blob, holder).sample = NonZero::new(self.samples.push(sample) + 1),
-        }
+    pub(super) fn edit_sample(&mut self, blob: BlobIdx, holder: HolderIdx) -> &mut Sample {
+        self.edit(blob, holder);
+        self.samples.edit(blob, holder)
     }
 
     pub(super) fn doubt_mut(&mut self, holder: HolderIdx, blob: BlobIdx) -> &mut Doubt {
@@ -179,23 +218,20 @@ impl Claims {
         mut changed: impl FnMut(BlobIdx),
     ) {
         let is_retired = |by, number| by == holder && (1..checkpoint.base).contains(&number);
-        for blob in (0..self.firsts.len()).map(BlobIdx) {
-            let mut next = self.firsts[blob.0];
-            while let Some(row) = next.map(|row| row.get() - 1) {
-                let claim = self.rows[row];
-                if is_retired(claim.holder, claim.number) {
-                    self.rows[row].withdraw(0);
-                    changed(blob);
-                }
-                if let Some(row) = claim.sample.map(|row| row.get() - 1)
-                    && is_retired(self.samples[row].by, self.samples[row].number)
-                {
-                    self.samples[row].number = 0;
-                    changed(blob);
-                }
-                next = claim.next;
-            }
-        }
+        self.rows.edit_each(
+            |claim| is_retired(claim.holder, claim.number),
+            |blob, claim| {
+                claim.withdraw(0);
+                changed(blob);
+            },
+        );
+        self.samples.edit_each(
+            |sample| is_retired(sample.by, sample.number),
+            |blob, sample| {
+                sample.number = 0;
+                changed(blob);
+            },
+        );
         self.doubts.retain(|&(_, blob), doubt| {
             changed(blob);
             doubt.retire(holder, checkpoint)
@@ -203,14 +239,36 @@ impl Claims {
     }
 
     pub(super) fn take_changed(&self, into: &mut Vec<Page>) -> anyhow::Result<()> {
-        self.firsts.take_changed(Part::FirstClaims, into)?;
-        self.rows.take_changed(Part::Claims, into)?;
-        self.samples.take_changed(Part::Samples, into)
+        self.rows.take_changed(into)?;
+        self.samples.take_changed(into)
     }
 
     pub(super) fn load(&mut self, shelf: &dyn Shelf) -> anyhow::Result<()> {
-        self.firsts.load(Part::FirstClaims, shelf)?;
-        self.rows.load(Part::Claims, shelf)?;
-        self.samples.load(Part::Samples, shelf)
+        self.rows.load(shelf)?;
+        self.samples.load(shelf)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_claim_gives_back_what_was_said_and_never_a_later_date(
+            state in select(&[CopyState::Full, CopyState::Cached, CopyState::Partial, CopyState::Evicting, CopyState::Withdrawn]),
+            is_damaged: bool,
+            date in prop::option::of(prop_oneof![-LAST_DATE..0, 1..=LAST_DATE, LAST_DATE..]),
+        ) {
+            let mut claim = Claim::default();
+            prop_assert!(!claim.stands());
+            claim.set_condition(state, is_damaged, date.map(Moment));
+            let kept = date.map(|date| Moment(date.min(LAST_DATE)));
+            prop_assert_eq!((claim.state(), claim.is_damaged(), claim.scrubbed_at()), (state, is_damaged, kept));
+        }
     }
 }

@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 use surety_proto::{confidence::Confidence, record::CopyState, time::Moment};
 
 use super::{BlobIdx, HolderIdx, RootIdx, blobs::Blobs, claims::Claims, members::Members};
+use crate::tables::growth;
 
 const BLOCK: u32 = 32;
 const NEVER: Moment = Moment(i64::MAX);
@@ -102,11 +103,11 @@ impl Standing {
             objects.push(claim.object);
             marks.push(Mark {
                 holder: claim.holder,
-                state: claim.state,
+                state: claim.state(),
                 confidence: evidence.confidence(now, window),
                 object: twin.map_or(claim.holder, |twin| marks[twin].holder),
                 is_freshly_scrubbed: evidence.is_freshly_scrubbed(now, window),
-                damaged: claim.damaged,
+                damaged: claim.is_damaged(),
             });
         }
         Self { roots: blobs.live_in(blob).map(|(root, _)| root).collect(), marks, window }
@@ -236,6 +237,8 @@ impl Counts {
             return;
         }
         let (windows, count) = (windows(), facts.blobs.len());
+        let known = self.group_of.len();
+        self.group_of.reserve_exact(growth(known, self.group_of.capacity(), count as usize - known));
         self.group_of.resize(count as usize, UNCOUNTED);
         self.expiries.resize(count.div_ceil(BLOCK) as usize, NEVER);
         self.oldest.resize(facts.members.all().len(), Vec::new());
@@ -246,7 +249,10 @@ impl Counts {
     fn recount(&mut self, block: usize, facts: Facts<'_>, windows: &[Duration]) {
         let (first, blocks, mut expiry) = (block as u32 * BLOCK, self.expiries.len(), NEVER);
         self.oldest.iter_mut().filter_map(|dates| dates.get_mut(block)).for_each(|date| *date = NEVER);
-        for blob in (first..facts.blobs.len().min(first + BLOCK)).map(BlobIdx) {
+        let blobs = (first..facts.blobs.len().min(first + BLOCK)).map(BlobIdx);
+        // Claims lie anywhere in memory, and a loop this short fetches many of them at once.
+        std::hint::black_box(blobs.clone().map(|blob| facts.claims.on(blob).count()).sum::<usize>());
+        for blob in blobs {
             let roots = facts.blobs.live_in(blob);
             let Some(window) = roots.map(|(root, _)| windows[usize::from(root.0)]).min() else { continue };
             let running_after = facts.now - window;

@@ -76,7 +76,7 @@ impl Root {
     }
 
     pub fn name(&self) -> String {
-        self.given_name.as_ref().map_or_else(|| self.id.short(), Name::to_string)
+        self.given_name.as_ref().map_or_else(|| self.id.short(), |name| (**name).to_owned())
     }
 
     pub fn holder(&self) -> Option<HolderId> {

@@ -33,7 +33,7 @@ pub struct Member {
 
 impl Member {
     pub fn name(&self) -> String {
-        self.profile.as_ref().map_or_else(|| self.id.short(), |profile| profile.name.to_string())
+        self.profile.as_ref().map_or_else(|| self.id.short(), |profile| (*profile.name).to_owned())
     }
 
     pub fn site(&self) -> Option<&str> {

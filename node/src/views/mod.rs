@@ -4,6 +4,7 @@
 //! in which different feeds arrived, so they can always be rebuilt.
 
 mod blobs;
+mod by_holder;
 mod claims;
 mod counts;
 mod doubts;

@@ -26,12 +26,13 @@ enum Kind {
     Deleted,
 }
 
-/// The state of a path that has one version, as nearly all have.
+/// The state of a path that has one version, with a clock and an mtime that fit, as nearly all have.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Head {
     id: u64,
-    clock: u64,
-    mtime: FileTime,
+    clock: u32,
+    /// In nanoseconds.
+    mtime: i64,
     author: HolderIdx,
     kind: Kind,
     blob: BlobIdx,
@@ -44,7 +45,7 @@ struct Head {
 pub struct Names {
     pub paths: PathTable,
     heads: Column<Head>,
-    /// Conflicts, symlinks, and paths that wait for a version which was already replaced.
+    /// Conflicts, symlinks, versions that fit no head, and paths that wait for a version which was already replaced.
     tangled: BTreeMap<PathIdx, PathState<BlobIdx>>,
     pub(super) words: Lexicon,
     /// Paths with a live file that may show under another name.
@@ -68,8 +69,9 @@ impl Names {
             Kind::Folder => Body::Folder,
             Kind::Deleted => Body::Deleted,
         };
-        let (mut state, stamp) = (PathState::default(), Stamp { clock, author: members[author].id });
-        state.merge(Version { id: VersionId(id), stamp, mtime, body }, &[]);
+        let (mut state, stamp) =
+            (PathState::default(), Stamp { clock: clock.into(), author: members[author].id });
+        state.merge(Version { id: VersionId(id), stamp, mtime: FileTime::from_nanos(mtime), body }, &[]);
         state
     }
 
@@ -157,8 +159,8 @@ impl Names {
             };
             Some(Head {
                 id: id.0,
-                clock: stamp.clock,
-                mtime: *mtime,
+                clock: stamp.clock.try_into().ok()?,
+                mtime: mtime.as_nanos()?,
                 author: members.find(stamp.author)?,
                 kind,
                 blob,

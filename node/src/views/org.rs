@@ -23,7 +23,7 @@ use surety_proto::{
 use super::{
     BlobIdx, Coverage, HolderIdx, Root, RootIdx, Word,
     blobs::Blobs,
-    claims::{Claims, Sample},
+    claims::Claims,
     counts::{Counts, Facts},
     doubts::Voice,
     members::Members,
@@ -278,17 +278,18 @@ impl OrgView {
             self.claims.edit(other, holder).withdraw(number);
         }
         let claim = self.claims.edit(blob, holder);
-        let is_gain = !claim.state.can_count()
+        let is_gain = !claim.state().can_count()
             && (attestation.state.can_count() || attestation.state == CopyState::Partial);
         self.members.edit(holder).gains += u64::from(is_gain);
         let date = attestation.verified_at.and_then(|time| source.date(time));
         // After a gap or a fork, the claim that is here may not be the one that is restated.
         let repeats = attestation.is_restated && !arrival.is_forked && claim.stands();
-        claim.set_scrubbed_at(if repeats { date.min(claim.scrubbed_at()) } else { date });
+        let date = if repeats { date.min(claim.scrubbed_at()) } else { date };
         let is_whole = attestation.bytes_held == attestation.content.size;
-        claim.state =
+        let state =
             if attestation.state.can_count() && !is_whole { CopyState::Partial } else { attestation.state };
-        (claim.damaged, claim.object, claim.number) = (attestation.damaged, attestation.object, number);
+        claim.set_condition(state, attestation.damaged, date);
+        (claim.object, claim.number) = (attestation.object, number);
     }
 
     fn check(&mut self, source @ Source { voice, arrival }: Source, check: Check) {
@@ -307,13 +308,14 @@ impl OrgView {
         };
         words.into_iter().for_each(|word| self.claims.doubt_mut(holder, blob).hear(word, voice, arrival.now));
         let Some(date) = date else { return };
-        let at = match self.claims.get(blob, holder).and_then(|claim| self.claims.sample(claim)) {
+        let at = match self.claims.sample(blob, holder) {
             Some(old) if old.by != by && old.at >= date => return,
             Some(old) if old.by == by && old.number > number => return,
             Some(old) if old.by == by && check.is_restated && !arrival.is_forked => old.at.min(date),
             _ => date,
         };
-        self.claims.set_sample(blob, holder, Sample { at, by, chunk: chunk as u32, number });
+        let sample = self.claims.edit_sample(blob, holder);
+        (sample.at, sample.by, sample.chunk, sample.number) = (at, by, chunk as u32, number);
     }
 
     /// Says whose ledgers have two histories. It is kept up to date by [`OrgView::apply`].

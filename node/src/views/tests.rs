@@ -227,3 +227,29 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_version_keeps_any_clock_and_mtime_across_a_restart() {
+    let mut fixture = Fixture::new();
+    let (root, far) = (RootId([1; 16]), 300 * 365 * 24 * 3600);
+    let dates = [(0, 0), (-1, 999_999_999), (far, 1), (-far, 1), (i64::MIN, 0), (5, u32::MAX)];
+    let cases = itertools::iproduct!([1, u32::MAX.into(), 1 << 32], dates);
+    for (number, (clock, (seconds, nanos))) in cases.enumerate() {
+        let (id, stamp, mtime) =
+            (VersionId(1), Stamp { clock, author: identity(0).id() }, FileTime { seconds, nanos });
+        let (path, body) = (
+            RelPath::new(number.to_string().as_bytes()).unwrap(),
+            Body::File { content: content(1), executable: false },
+        );
+        let version = Version { id, stamp, mtime, body };
+        fixture.write(
+            0,
+            Topic::Manifest(root),
+            Record::Version { path: path.clone(), version, replaces: Default::default() },
+        );
+        fixture.restart();
+        let org = fixture.org();
+        let (path, kept) = org.resolve(org.find_root(root).unwrap(), &path).unwrap();
+        assert_eq!((kept.stamp, kept.mtime, org.names.live(path).1.len()), (stamp, mtime, 1));
+    }
+}

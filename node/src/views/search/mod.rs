@@ -12,6 +12,7 @@ mod order;
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use memchr::memmem::Finder;
+use smallvec::SmallVec;
 use surety_proto::{path::RelPath, query::Query, text::fold};
 
 pub(super) use self::{assets::Assets, lexicon::Lexicon};
@@ -68,18 +69,19 @@ impl OrgView {
         if !allows(&query.orgs, self.slug()) && !allows(&query.orgs, label) {
             return matches;
         }
-        let candidates = if query.hashes.is_empty() {
+        let candidates: SmallVec<_, 4> = if query.hashes.is_empty() {
             matches.indexed = self.look_up(query);
             let contested = self
                 .names
                 .contested
                 .iter()
                 .filter_map(|&path| Some(self.files_at(self.root_of(path)?.index, path)));
-            contested.flatten().collect_vec()
+            contested.flatten().collect()
         } else {
-            let blobs =
-                query.hashes.iter().flat_map(|digits| self.blobs.with_prefix(digits)).sorted().dedup();
-            blobs.flat_map(|blob| self.blobs.files_with(blob)).collect_vec()
+            let mut blobs: SmallVec<_, 4> =
+                query.hashes.iter().flat_map(|digits| self.blobs.with_prefix(digits)).collect();
+            blobs.sort();
+            blobs.into_iter().dedup().flat_map(|blob| self.blobs.files_with(blob)).collect()
         };
         for hit in candidates.into_iter().map(|file| Hit { file, path: self.shown_path(file) }) {
             if let Some(tier) = self.examine(&hit, query) {
@@ -91,6 +93,9 @@ impl OrgView {
 
     fn examine(&self, Hit { file, path }: &Hit, query: &Query) -> Option<Tier> {
         let root = self.root(file.root);
+        if query.words.is_empty() && query.kinds.is_empty() && query.roots.is_empty() {
+            return Some(Tier::All);
+        }
         let (root_name, notes) = (&self.assets(root).root_name, || self.notes_on(root, file.path));
         let has_kind = query.kinds.is_empty()
             || notes().flat_map(|note| &note.kinds).any(|kind| query.kinds.contains(&fold(kind)));
