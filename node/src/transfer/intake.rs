@@ -261,7 +261,13 @@ impl Intake {
             _ => None,
         };
         let is_paced = matches!(lot.purpose, Purpose::Rebuild | Purpose::Replica);
-        let Missing { mut wanted, marked } = self.not_here(org, lot.contents.clone(), keep).await?;
+        let mut missing = self.not_here(org, lot.contents.clone(), keep).await?;
+        if keep == Keep::Full && !missing.marked.is_empty() {
+            // A removal that is under way ends by taking the copy, or else the mark.
+            drop(self.store.turn.read().await);
+            missing = self.not_here(org, lot.contents.clone(), keep).await?;
+        }
+        let Missing { mut wanted, marked } = missing;
         let going = Err(Error::Conflict("its copy here is still being removed".to_owned()));
         let mut outcomes: BTreeMap<_, _> =
             marked.into_iter().map(|content| (content, going.clone())).collect();

@@ -39,6 +39,27 @@ impl Host {
 }
 
 #[test]
+fn a_fetch_during_an_eviction_of_its_shards_waits_and_brings_them_back() {
+    let fetch_after = |millis| {
+        simulate(async {
+            let world = World::new(1, 60 * MINUTE, World::quiet()).await;
+            let [nas, _, laptop] = &world.hosts;
+            nas.set_policy(1, 1).await;
+            nas.add_set(&bytes_of(1, 3000)).await;
+            laptop.fetch_shards("").await;
+            let fetch = async {
+                sleep(std::time::Duration::from_millis(millis)).await;
+                laptop.fetch_shards("").await
+            };
+            let (evicted, fetched) = tokio::join!(biased; laptop.evict("home"), fetch);
+            assert!(evicted.files >= 3);
+            fetched.held_count
+        })
+    };
+    assert_eq!((0..60).step_by(5).map(fetch_after).collect::<Vec<_>>(), [3; 12]);
+}
+
+#[test]
 fn a_peer_that_serves_a_bad_shard_is_penalised_and_the_set_completes() {
     simulate(async {
         let world = World::new(1, 60 * MINUTE, World::quiet()).await;
