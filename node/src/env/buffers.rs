@@ -59,7 +59,13 @@ impl Buffers {
         if capacity < LEAST_KEPT_BYTES {
             return Buffer { bytes: Vec::with_capacity(capacity), home: Weak::new() };
         }
-        let spare = self.0.lock().pop().filter(|spare| spare.capacity() >= capacity);
+        // A much larger one would be more than its taker may hold. If none fits, one gives way.
+        let fits = |spare: &Vec<u8>| (capacity..=capacity + capacity / 8).contains(&spare.capacity());
+        let spare = {
+            let spares = &mut *self.0.lock();
+            spares.iter().rposition(fits).map(|place| spares.swap_remove(place)).or_else(|| spares.pop())
+        };
+        let spare = spare.filter(fits);
         Buffer { bytes: spare.unwrap_or_else(|| Vec::with_capacity(capacity)), home: Arc::downgrade(&self.0) }
     }
 }
@@ -111,10 +117,11 @@ mod tests {
         assert!(buffers.0.lock().is_empty());
         drop(resent);
         assert_eq!(buffers.empty(10).capacity(), 10);
-        let again = buffers.empty(LEAST_KEPT_BYTES);
+        let again = buffers.empty(large - 1);
         assert_eq!((again.len(), again.capacity()), (0, large));
 
         drop(again);
+        assert_eq!(buffers.empty(LEAST_KEPT_BYTES).capacity(), LEAST_KEPT_BYTES);
         assert_eq!(buffers.0.lock().len(), 1);
         tokio::time::sleep(2 * KEPT_FOR).await;
         assert!(buffers.0.lock().is_empty());

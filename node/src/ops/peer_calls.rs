@@ -54,15 +54,16 @@ impl PeerCalls {
         while let Some(Incoming { from, request, mut respond }) = link.accept().await {
             let (this, buffers) = (self.clone(), buffers.clone());
             tasks.spawn(async move {
+                let request = Request::decode(request).ok().and_then(|request| request.kind);
                 let answer = tokio::select! {
                     biased;
                     () = respond.closed() => return,
-                    answer = this.answer(from, Request::decode(request).ok().and_then(|request| request.kind)) => answer,
+                    answer = this.answer(from, request) => answer,
                 };
                 let kind = Some(answer.unwrap_or_else(|error| response::Kind::Refused(error.to_string())));
                 let response = Response { kind };
-let mut encoded = buffers.empty(response.encoded_len());
-let _ = response.encode(&mut *encoded).map(|()| respond.send(encoded.into()));
+                let mut encoded = buffers.empty(response.encoded_len());
+                let _ = response.encode(&mut *encoded).map(|()| respond.send(encoded.into()));
             });
         }
     }

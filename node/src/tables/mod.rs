@@ -11,7 +11,8 @@ pub use self::{
     paths::{PathIdx, PathTable},
 };
 
-/// The room to add to a long list that has too little for `more` rows. Doubling would leave a third of it unused.
+/// The room to add to a long list that has too little for `more` rows. Doubling would leave a
+/// third of it unused.
 pub fn growth(length: usize, capacity: usize, more: usize) -> usize {
     if length + more > capacity { more + length / 16 + 4 } else { 0 }
 }

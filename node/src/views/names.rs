@@ -45,7 +45,8 @@ struct Head {
 pub struct Names {
     pub paths: PathTable,
     heads: Column<Head>,
-    /// Conflicts, symlinks, versions that fit no head, and paths that wait for a version which was already replaced.
+    /// Conflicts, symlinks, versions that fit no head, and paths that wait for a version which was
+    /// already replaced.
     tangled: BTreeMap<PathIdx, PathState<BlobIdx>>,
     pub(super) words: Lexicon,
     /// Paths with a live file that may show under another name.
