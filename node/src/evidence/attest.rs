@@ -19,6 +19,8 @@ use crate::{
 
 /// Bounds how long one commit keeps readers waiting.
 const BLOBS_PER_COMMIT: u32 = 20_000;
+/// A commit that has nothing to write after this many blobs costs nothing to end, and lets readers in.
+const BLOBS_PER_LOOK: u32 = 1000;
 /// Two live nodes with one key would otherwise correct each other without end.
 const LONGEST_SWEEP_GAP: Duration = Duration::from_hours(1);
 const RETRY: Duration = Duration::from_secs(5);
@@ -126,16 +128,19 @@ pub(super) async fn for_each_blob(
     org: OrgId,
     each: impl Fn(&mut Draft<'_>, &OrgView, BlobIdx) + Copy + Send + 'static,
 ) -> Result<()> {
-    for first in (0..).step_by(BLOBS_PER_COMMIT as usize) {
+    let mut next = Some(0);
+    while let Some(first) = next {
         let round = move |draft: &mut Draft<'_>| {
-            let Some(view) = draft.views.org(org) else { return Ok(false) };
-            let end = view.blobs.len().min(first + BLOBS_PER_COMMIT);
-            (first..end).for_each(|blob| each(draft, view, BlobIdx(blob)));
-            Ok(end < view.blobs.len())
+            let Some(view) = draft.views.org(org) else { return Ok(None) };
+            for blob in first..view.blobs.len() {
+                if blob - first >= if draft.has_records() { BLOBS_PER_COMMIT } else { BLOBS_PER_LOOK } {
+                    return Ok(Some(blob));
+                }
+                each(draft, view, BlobIdx(blob));
+            }
+            Ok(None)
         };
-        if !ledger.commit(round).await? {
-            break;
-        }
+        next = ledger.commit(round).await?;
     }
     Ok(())
 }

@@ -76,6 +76,10 @@ impl<'a> Draft<'a> {
         self.records.entry(FeedId { org, topic, author: self.me }).or_default().push(record);
     }
 
+    pub fn has_records(&self) -> bool {
+        !self.records.is_empty()
+    }
+
     /// Whether a version in the org, or in this draft, names the blob.
     pub fn names(&self, org: OrgId, content: &Content) -> bool {
         self.named.contains(&(org, *content))
