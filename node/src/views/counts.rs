@@ -249,10 +249,7 @@ impl Counts {
     fn recount(&mut self, block: usize, facts: Facts<'_>, windows: &[Duration]) {
         let (first, blocks, mut expiry) = (block as u32 * BLOCK, self.expiries.len(), NEVER);
         self.oldest.iter_mut().filter_map(|dates| dates.get_mut(block)).for_each(|date| *date = NEVER);
-        let blobs = (first..facts.blobs.len().min(first + BLOCK)).map(BlobIdx);
-        // Claims lie anywhere in memory, and a loop this short fetches many of them at once.
-        std::hint::black_box(blobs.clone().map(|blob| facts.claims.on(blob).count()).sum::<usize>());
-        for blob in blobs {
+        for blob in (first..facts.blobs.len().min(first + BLOCK)).map(BlobIdx) {
             let roots = facts.blobs.live_in(blob);
             let Some(window) = roots.map(|(root, _)| windows[usize::from(root.0)]).min() else { continue };
             let running_after = facts.now - window;
