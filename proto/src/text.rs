@@ -1,6 +1,6 @@
 //! Turns names, which are raw bytes, into text that is safe to show, or fit to compare.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::Range, sync::LazyLock};
 
 use bytes::Bytes;
 use caseless::Caseless;
@@ -28,6 +28,12 @@ pub fn shown(path: &std::path::Path) -> String {
     printable(path.as_os_str().as_encoded_bytes())
 }
 
+/// The first bytes of U+00C0 to U+023F in UTF-8.
+const LATIN_LEADS: Range<u8> = 0xc3..0xc9;
+static FOLDED_LATIN: LazyLock<Vec<String>> = LazyLock::new(|| {
+    ('\u{c0}'..'\u{240}').map(|letter| fold_by_tables(&letter.to_string()).collect()).collect()
+});
+
 /// The text without its letter case and Unicode form, as in Unicode's compatibility
 /// caseless match. It is composed again, so that "e" is not found in "é".
 pub fn fold(raw: impl AsRef<[u8]>) -> String {
@@ -36,10 +42,14 @@ pub fn fold(raw: impl AsRef<[u8]>) -> String {
         return String::from_utf8(raw.to_ascii_lowercase()).unwrap_or_default();
     }
     let mut folded = String::with_capacity(raw.len());
-    // Nothing combines with an ASCII character that follows it, so only the runs between those need Unicode's tables.
-    for run in raw.chunk_by(|_, next| !next.is_ascii()) {
-        match run {
+    // Nothing combines with an ASCII or Latin letter that follows it, so only the runs between those need
+    // Unicode's tables.
+    for run in raw.chunk_by(|_, next| !next.is_ascii() && !LATIN_LEADS.contains(next)) {
+        match *run {
             [byte] if byte.is_ascii() => folded.push(byte.to_ascii_lowercase().into()),
+            [lead, last @ 0x80..=0xbf] if LATIN_LEADS.contains(&lead) => folded.push_str(
+                &FOLDED_LATIN[usize::from(lead - LATIN_LEADS.start) * 64 + usize::from(last - 0x80)],
+            ),
             _ => folded.extend(fold_by_tables(&String::from_utf8_lossy(run))),
         }
     }
@@ -72,6 +82,17 @@ mod tests {
     #[test]
     fn escapes_are_readable() {
         assert_eq!(printable(b"caf\xc3\xa9\n\x1b[2J\xff"), "café\\n\\u{1b}[2J\\xff");
+    }
+
+    #[test]
+    fn no_latin_letter_combines_with_what_is_before_it() {
+        let letters = || '\u{80}'..'\u{370}';
+        for text in letters()
+            .chain(['a', 'ᄀ'])
+            .flat_map(|first| letters().map(move |second| String::from_iter([first, second])))
+        {
+            assert_eq!(fold(&text), fold_by_tables(&text).collect::<String>());
+        }
     }
 
     proptest! {
