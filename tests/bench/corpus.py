@@ -1,5 +1,6 @@
 """Makes files from a seed."""
 
+import mmap
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from random import Random
 
 MIB = 1 << 20
+MOST_TOUCHED_BYTES = 4096 * MIB
 # Surety reads a file twice if it was written a moment ago.
 SETTLING_SECONDS = 3
 
@@ -25,6 +27,9 @@ class Corpus:
             with (self.top / name).open("rb", buffering=0) as file:
                 while file.readinto(room):
                     pass
+        # A virtual machine pays dearly for its first touch of memory, and a peer that empties the cache as it
+        # reads would be spared that.
+        mmap.mmap(-1, min(2 * self.size + MIB, MOST_TOUCHED_BYTES), flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def write(top: Path, plan: Plan, random: Random) -> Corpus:
