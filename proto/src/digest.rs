@@ -44,6 +44,33 @@ impl Digester {
     }
 }
 
+/// The SHA-256 of a blob's chunks so far.
+#[derive(Clone)]
+pub struct Running(Lane);
+
+impl Default for Running {
+    fn default() -> Self {
+        Self(Lane::new(&[]))
+    }
+}
+
+impl Running {
+    pub fn add(&mut self, chunk: &[u8]) {
+        self.0.update(chunk);
+    }
+
+    /// Also gives the chunk's leaf, which costs little more.
+    pub fn add_with_leaf(&mut self, chunk: &[u8]) -> MerkleHash {
+        let mut leaf = Lane::new(&LEAF_TAG);
+        Lane::update_both(&mut self.0, chunk, &mut leaf, chunk);
+        MerkleHash(leaf.finish())
+    }
+
+    pub fn finish(self) -> BlobHash {
+        BlobHash(self.0.finish())
+    }
+}
+
 /// The leaves of consecutive chunks, hashed two at a time. `data` starts at a
 /// chunk's start; if it is empty, it is the empty blob's one chunk.
 pub fn leaves_of(data: &[u8]) -> Vec<MerkleHash> {
@@ -91,7 +118,16 @@ mod tests {
             expected.resize(expected.len().max(1), merkle::leaf(&[]));
             prop_assert_eq!(content.hash.0, <[u8; 32]>::from(Sha256::digest(&bytes)));
             prop_assert_eq!(&leaves, &expected);
-            prop_assert_eq!(leaves_of(&bytes), expected);
+            prop_assert_eq!(&leaves_of(&bytes), &expected);
+
+            let mut running = Running::default();
+            for (number, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
+                match (number + step) % 3 {
+                    0 => running.add(chunk),
+                    _ => prop_assert_eq!(running.add_with_leaf(chunk), expected[number]),
+                }
+            }
+            prop_assert_eq!(running.finish(), content.hash);
         }
     }
 }

@@ -1,16 +1,16 @@
-//! Gets a blob's chunks from whoever has them, and checks each against its Merkle leaf.
+//! Gets a blob's chunks from whoever has them.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, FuturesUnordered},
 };
-use itertools::Itertools;
+
 use parking_lot::Mutex;
 use surety_proto::{
-    digest::leaves_of_each,
+    digest::Running,
     ids::{Content, HolderId, MerkleHash, OrgId},
     merkle,
     peer::{self, request, response},
@@ -23,6 +23,7 @@ use tokio::{
 use super::{
     Store, Suppliers,
     trust::{Conduct, Trust},
+    vet::{Arrival, Round},
 };
 use crate::{
     activity::{Activity, Counter, Meter},
@@ -65,14 +66,18 @@ pub struct Fetcher {
     ledger: Arc<Ledger>,
     peers: Arc<Peers>,
     prover: Arc<Prover>,
-    store: Arc<Store>,
-    activity: Arc<Activity>,
+    pub(super) store: Arc<Store>,
+    pub(super) activity: Arc<Activity>,
     pub(super) tasks: Tasks,
     rate: Rate,
     /// When the rate limit next lets a round start.
     free_at: Mutex<Instant>,
-    trust: Mutex<Trust>,
+    pub(super) trust: Mutex<Trust>,
     reads_ahead: Arc<Semaphore>,
+}
+
+pub(super) fn blame(peer: HolderId, fault: impl Display) -> Error {
+    Error::Unreachable(format!("holder {}: {fault}", peer.short()))
 }
 
 impl Fetcher {
@@ -154,7 +159,7 @@ impl Fetcher {
                     if attempt == 0 { self.trust.lock().patience() } else { self.trust.lock().timeout(peer) };
                 match self.leaves_from(peer, job.org, content, patience).await {
                     Ok(leaves) => return Ok(leaves),
-                    Err(error) => fault = Error::Unreachable(format!("holder {}: {error}", peer.short())),
+                    Err(error) => fault = blame(peer, error),
                 }
             }
             sleep(FIRST_RETRY * attempt).await;
@@ -236,7 +241,16 @@ impl Fetcher {
                 left.start = left.end;
             }
             let rounds =
-                this.chunks(Basis::default(), job.clone(), content, leaves.clone(), first..left.start);
+                this.rounds(Basis::default(), job.clone(), content, leaves.clone(), first..left.start);
+            let (fetcher, job) = (this.clone(), job.clone());
+            let vetted =
+                rounds.map(move |round| {
+                    let (fetcher, job) = (fetcher.clone(), job.clone());
+                    async move {
+                        fetcher.vet(&job, round.await, None).await.into_iter().collect::<Result<Vec<_>>>()
+                    }
+                });
+            let rounds = this.tasks.ahead(1, vetted.buffered(ROUNDS_AT_ONCE));
             Some(rounds.inspect(move |_| _ = &place))
         });
         let rounds = stream::iter(stretches).flatten();
@@ -248,85 +262,103 @@ impl Fetcher {
         }))
     }
 
-    /// Some of a blob's chunks, in order, a few at a time.
-    pub(super) fn chunks(
+    /// A blob's chunks from the one at `first`, in order and a few at a time. `whole` is its SHA-256 before those,
+    /// and each lot comes with that up to its end.
+    pub(super) fn rest_of(
+        self: &Arc<Self>,
+        basis: Basis,
+        job: Arc<Job>,
+        (content, leaves): (Content, Arc<[MerkleHash]>),
+        (first, whole): (u64, Running),
+    ) -> impl Stream<Item = Result<(Vec<Bytes>, Running)>> + Unpin + use<> {
+        let wanted = first..leaves.len() as u64;
+        let rounds = self.rounds(basis, job.clone(), content, leaves, wanted).buffered(ROUNDS_AT_ONCE);
+        let start = (self.clone(), job, self.tasks.ahead(1, rounds), whole);
+        let vetted = stream::unfold(start, |(this, job, mut rounds, mut whole)| async move {
+            let chunks = this.vet(&job, rounds.next().await?, Some(&mut whole)).await;
+            let chunks: Result<_> = chunks.into_iter().collect();
+            Some((chunks.map(|chunks| (chunks, whole.clone())), (this, job, rounds, whole)))
+        });
+        self.tasks.ahead(1, vetted)
+    }
+
+    fn rounds(
         self: &Arc<Self>,
         basis: Basis,
         job: Arc<Job>,
         content: Content,
         leaves: Arc<[MerkleHash]>,
         wanted: Range<u64>,
-    ) -> impl Stream<Item = Result<Vec<Bytes>>> + Unpin + use<> {
+    ) -> impl Stream<Item = impl Future<Output = Round> + use<>> + use<> {
         let this = self.clone();
-        let rounds = stream::iter(wanted.clone().step_by(ROUND_CHUNKS as usize).enumerate()).map(
-            move |(turn, first)| {
-                let piece = |chunk| {
-                    (
-                        Piece { hash: content.hash, chunk, leaf: leaves[chunk as usize] },
-                        merkle::chunk_bytes(content.size, chunk),
-                    )
-                };
-                let (this, job, pieces) = (
-                    this.clone(),
-                    job.clone(),
-                    (first..wanted.end.min(first + ROUND_CHUNKS)).map(piece).collect(),
-                );
-                let basis = basis.clone();
-                async move { this.round(&job, &basis, pieces, turn).await.into_iter().collect() }
-            },
-        );
-        self.tasks.ahead(1, rounds.buffered(ROUNDS_AT_ONCE))
+        stream::iter(wanted.clone().step_by(ROUND_CHUNKS as usize).enumerate()).map(move |(turn, first)| {
+            let piece = |chunk| {
+                (
+                    Piece { hash: content.hash, chunk, leaf: leaves[chunk as usize] },
+                    merkle::chunk_bytes(content.size, chunk),
+                )
+            };
+            let pieces = (first..wanted.end.min(first + ROUND_CHUNKS)).map(piece).collect();
+            let (this, job, basis) = (this.clone(), job.clone(), basis.clone());
+            async move { this.round(&job, &basis, pieces, turn).await }
+        })
     }
 
-    /// Each piece comes with its length. One that a peer lacks is asked of the next, and a
-    /// peer that is slow is raced against the next.
+    /// Each piece comes with its length.
     pub(super) async fn round(
         &self,
         job: &Job,
         basis: &Basis,
         pieces: Vec<(Piece, u64)>,
         turn: usize,
-    ) -> Vec<Result<Bytes>> {
-        let mut got = vec![Err(self.nobody()); pieces.len()];
-        for (chunk, (piece, _)) in got.iter_mut().zip(&pieces).filter(|(_, (_, length))| *length == 0) {
-            *chunk = (piece.leaf == merkle::leaf(&[])).then(Bytes::new).ok_or_else(|| self.nobody());
-        }
-        let (places, same): (Vec<_>, Vec<_>) = pieces
+    ) -> Round {
+        let (pieces, lengths): (Vec<_>, Vec<_>) = pieces.into_iter().unzip();
+        let empty = |(piece, &length): (&Piece, &u64)| {
+            let is_empty = length == 0 && piece.leaf == merkle::leaf(&[]);
+            is_empty.then(|| Arrival::own(Bytes::new())).ok_or_else(|| self.nobody())
+        };
+        let got = pieces.iter().zip(&lengths).map(empty).collect();
+        let mut round = Round { pieces, turn, got, shunned: Vec::new() };
+        let (places, same): (Vec<_>, Vec<_>) = round
+            .pieces
             .iter()
             .enumerate()
-            .filter_map(|(place, (piece, _))| Some((place, *basis.get(&piece.leaf)?)))
+            .filter_map(|(place, piece)| Some((place, *basis.get(&piece.leaf)?)))
             .unzip();
         if !same.is_empty() {
             let chunks = places.into_iter().zip(self.prover.supply(Caller::Operator, job.org, same).await);
-            chunks.filter(|(_, chunk)| chunk.is_ok()).for_each(|(place, chunk)| got[place] = chunk);
+            chunks
+                .filter(|(_, chunk)| chunk.is_ok())
+                .for_each(|(place, chunk)| round.got[place] = chunk.map(Arrival::own));
         }
-        let is_own_last = self.store.bucket.is_some() && job.suppliers.has_peers();
-        if !is_own_last {
-            self.ask_own(job, &pieces, &mut got).await;
+        if !self.is_own_last(job) {
+            self.ask_own(job, &mut round).await;
         }
         if job.is_paced && job.suppliers.has_peers() {
-            self.keep_to_rate(
-                pieces
-                    .iter()
-                    .zip(&got)
-                    .filter(|(_, chunk)| chunk.is_err())
-                    .map(|(&(_, length), _)| length)
-                    .sum(),
-            )
-            .await;
+            self.keep_to_rate(round.missing().0.into_iter().map(|place| lengths[place]).sum()).await;
         }
+        self.fill(job, &mut round).await;
+        round
+    }
 
+    /// Reading a bucket costs money.
+    fn is_own_last(&self, job: &Job) -> bool {
+        self.store.bucket.is_some() && job.suppliers.has_peers()
+    }
+
+    /// A piece that a peer lacks is asked of the next, and a peer that is slow is raced against the next.
+    pub(super) async fn fill(&self, job: &Job, round: &mut Round) {
         for attempt in 0..TRIES {
             if attempt > 0 {
                 sleep(FIRST_RETRY * (1 << attempt)).await;
             }
-            let (mut peers, mut asking, mut may_pass) =
-                (self.worth_asking(job, turn).into_iter(), FuturesUnordered::new(), false);
-            while got.iter().any(Result::is_err) {
+            let mut peers = self.worth_asking(job, round.turn);
+            peers.retain(|peer| !round.shunned.contains(peer));
+            let (mut peers, mut asking, mut may_pass) = (peers.into_iter(), FuturesUnordered::new(), false);
+            while !round.is_whole() {
                 let next = peers.next();
                 if let Some(peer) = next {
-                    let missing = got.iter().positions(Result::is_err).collect_vec();
-                    let asked = missing.iter().map(|&place| pieces[place].0).collect();
+                    let (missing, asked) = round.missing();
                     asking.push(async move { (peer, missing, self.ask(peer, job.org, asked).await) });
                 }
                 let patience = self.trust.lock().patience();
@@ -344,36 +376,33 @@ impl Fetcher {
                 may_pass |= answer.is_err();
                 let chunks = answer.unwrap_or_else(|error| vec![Err(error); places.len()]);
                 for (place, chunk) in places.into_iter().zip(chunks) {
-                    if got[place].is_err() {
-                        got[place] = chunk
-                            .map_err(|error| Error::Unreachable(format!("holder {}: {error}", peer.short())));
+                    if round.got[place].is_err() {
+                        round.got[place] = chunk.map_err(|error| blame(peer, error));
                     }
                 }
             }
-            if !may_pass || got.iter().all(Result::is_ok) {
+            if !may_pass || round.is_whole() {
                 break;
             }
         }
-        if is_own_last {
-            self.ask_own(job, &pieces, &mut got).await;
+        if self.is_own_last(job) {
+            self.ask_own(job, round).await;
         }
-        got
     }
 
     /// Fills in what this node's own copy has.
-    async fn ask_own(&self, job: &Job, pieces: &[(Piece, u64)], got: &mut [Result<Bytes>]) {
-        let missing = got.iter().positions(Result::is_err).collect_vec();
+    async fn ask_own(&self, job: &Job, round: &mut Round) {
+        let (missing, asked) = round.missing();
         if !job.suppliers.has_own || missing.is_empty() {
             return;
         }
-        let asked = missing.iter().map(|&place| pieces[place].0).collect();
         for (place, chunk) in
             missing.into_iter().zip(self.prover.supply(Caller::Operator, job.org, asked).await)
         {
             match chunk {
-                Ok(chunk) => got[place] = Ok(chunk),
+                Ok(chunk) => round.got[place] = Ok(Arrival::own(chunk)),
                 Err(why) if self.store.bucket.is_some() => {
-                    got[place] = Err(Error::Unreachable(format!("the bucket's copy: {why}")))
+                    round.got[place] = Err(Error::Unreachable(format!("the bucket's copy: {why}")))
                 }
                 Err(_) => {}
             }
@@ -393,7 +422,7 @@ impl Fetcher {
         }
     }
 
-    async fn ask(&self, peer: HolderId, org: OrgId, pieces: Vec<Piece>) -> Result<Vec<Result<Bytes>>> {
+    async fn ask(&self, peer: HolderId, org: OrgId, pieces: Vec<Piece>) -> Result<Vec<Result<Arrival>>> {
         let encode = |piece: &Piece| peer::Piece {
             sha256: piece.hash.to_bytes(),
             chunk: piece.chunk,
@@ -410,28 +439,10 @@ impl Fetcher {
         };
         self.activity.fetched_bytes.add(chunks.iter().map(|chunk| chunk.data.len() as u64).sum());
 
-        let store = self.store.clone();
-        let check = move || {
-            let (leaves, mut bad) = (leaves_of_each(chunks.iter().map(|chunk| &chunk.data[..])), 0);
-            let checked = itertools::izip!(pieces, chunks, leaves).map(|(piece, chunk, leaf)| {
-                if !chunk.refusal.is_empty() {
-                    return Err(Error::Lost(peer_text(&chunk.refusal)));
-                } else if leaf == piece.leaf {
-                    return Ok(chunk.data);
-                }
-                if bad == 0 {
-                    store.quarantine(peer, &piece, &chunk.data);
-                }
-                bad += 1;
-                Err(Error::Lost(format!("it sent other bytes for chunk {}", piece.chunk)))
-            });
-            (checked.collect(), bad)
+        let arrival = |chunk: peer::Chunk| match &*chunk.refusal {
+            "" => Ok(Arrival::sent_by(peer, chunk.data)),
+            refusal => Err(Error::Lost(peer_text(refusal))),
         };
-        let (checked, bad) = self.tasks.blocking(check).await;
-        if bad > 0 {
-            self.activity.bad_chunks.add(bad);
-            self.trust.lock().note(peer, Conduct::SentBadBytes);
-        }
-        Ok(checked)
+        Ok(chunks.into_iter().map(arrival).collect())
     }
 }

@@ -13,6 +13,7 @@ mod stage;
 mod store;
 mod suppliers;
 mod trust;
+mod vet;
 
 pub use self::{
     bucket::BucketStore,

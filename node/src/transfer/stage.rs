@@ -4,8 +4,8 @@ use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures::StreamExt;
-use sha2::{Digest, Sha256};
 use surety_proto::{
+    digest::Running,
     ids::{Content, MerkleHash},
     merkle::{self, CHUNK_BYTES},
 };
@@ -41,13 +41,13 @@ pub(super) fn unwritten(cause: io::Error) -> Error {
 /// Leaves prove the chunks, but only this proves the SHA-256 that names them.
 struct Writing {
     upload: Box<dyn Upload>,
-    hasher: Sha256,
+    whole: Running,
     chunks: usize,
 }
 
 impl Writing {
     fn begin(sink: &dyn Sink, parcel: &Parcel) -> Result<Self> {
-        Ok(Self { upload: sink.begin(parcel).map_err(unwritten)?, hasher: Sha256::new(), chunks: 0 })
+        Ok(Self { upload: sink.begin(parcel).map_err(unwritten)?, whole: Running::default(), chunks: 0 })
     }
 
     /// Gives whether there may be more to keep.
@@ -56,23 +56,22 @@ impl Writing {
             && leaves[self.chunks..].iter().take(RESUMED_AT_ONCE).all(|leaf| {
                 let length = merkle::chunk_bytes(content.size, self.chunks as u64) as usize;
                 let is_kept = self.upload.resume(length, &mut |chunk| {
-                    (merkle::leaf(chunk) == *leaf).then(|| self.hasher.update(chunk)).is_some()
+                    let mut whole = self.whole.clone();
+                    (whole.add_with_leaf(chunk) == *leaf).then(|| self.whole = whole).is_some()
                 });
                 self.chunks += usize::from(is_kept);
                 is_kept
             })
     }
 
-    fn write(mut self, chunks: &[Bytes]) -> Result<Self> {
-        for chunk in chunks {
-            self.hasher.update(chunk);
-            self.upload.write(chunk).map_err(unwritten)?;
-        }
-        Ok(self)
+    /// `whole` has the chunks in it already.
+    fn write(mut self, chunks: &[Bytes], whole: Running) -> Result<Self> {
+        chunks.iter().try_for_each(|chunk| self.upload.write(chunk)).map_err(unwritten)?;
+        Ok(Self { whole, ..self })
     }
 
     fn finish(self, content: &Content, leaves: &[MerkleHash]) -> Result<()> {
-        if self.hasher.finalize()[..] != content.hash.0 {
+        if self.whole.finish() != content.hash {
             return Err(Error::Lost("its chunks do not have the SHA-256 that its author signed".to_owned()));
         }
         self.upload.finish(leaves).map_err(unwritten)
@@ -96,10 +95,14 @@ impl Fetcher {
             (Piece { hash: content.hash, chunk: 0, leaf: content.merkle_root }, content.size)
         });
         let turn = lot.first().map_or(0, |(_, content)| content.hash.lead() as usize);
-        let (chunks, job) = (self.round(job, &Arc::default(), pieces.collect(), turn).await, job.clone());
+        let round = self.round(job, &Arc::default(), pieces.collect(), turn).await;
+        let (chunks, job) = (self.vet(job, round, None).await, job.clone());
         let write = move |((parcel, content), chunk): ((Parcel, Content), Result<Bytes>)| {
-            let chunk = chunk?;
-            Writing::begin(&*sink, &parcel)?.write(&[chunk])?.finish(&content, &[content.merkle_root])?;
+            let (chunk, mut whole) = (chunk?, Running::default());
+            whole.add(&chunk);
+            Writing::begin(&*sink, &parcel)?
+                .write(&[chunk], whole)?
+                .finish(&content, &[content.merkle_root])?;
             job.meter.bytes_done.add(content.size);
             Ok(vec![content.merkle_root])
         };
@@ -128,16 +131,11 @@ impl Fetcher {
         count(merkle::byte_range(content.size, &(0..writing.chunks as u64)).end);
 
         let basis = self.basis(job.org, content).await;
-        let mut rounds = self.chunks(
-            basis,
-            job.clone(),
-            content,
-            leaves.clone(),
-            writing.chunks as u64..leaves.len() as u64,
-        );
-        while let Some(chunks) = rounds.next().await.transpose()? {
+        let kept = (writing.chunks as u64, writing.whole.clone());
+        let mut rounds = self.rest_of(basis, job.clone(), (content, leaves.clone()), kept);
+        while let Some((chunks, whole)) = rounds.next().await.transpose()? {
             let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
-            writing = self.tasks.blocking(move || writing.write(&chunks)).await?;
+            writing = self.tasks.blocking(move || writing.write(&chunks, whole)).await?;
             count(bytes);
         }
         self.tasks.blocking(move || writing.finish(&content, &leaves).map(|()| leaves.to_vec())).await

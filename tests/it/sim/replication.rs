@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use surety_node::{Caller::Operator, home::Options};
 use surety_proto::api;
 use tokio::time::{Instant, sleep};
@@ -69,6 +70,28 @@ fn a_fetch_finishes_past_a_lying_source_and_a_stalling_one() {
                 .keys()
                 .any(|path| path.starts_with("corrupt/") && path.contains(".chunk-"))
         );
+    });
+}
+
+#[test]
+fn a_read_of_a_range_passes_a_lying_source_and_fails_if_all_lie() {
+    simulate(async {
+        let world = World::new(2, WINDOW, World::roomy("default")).await;
+        let ([nas, backup, laptop], bytes) = (&world.hosts, bytes_of(1, 9 * MIB));
+        laptop.crash().await;
+        let sha256 = nas.put("large", bytes.clone()).await;
+        reaches(nas, &[(2, 1)], MINUTE).await;
+        let reader = world.add("reader", nas).await;
+        reaches(&reader, &[(2, 1)], MINUTE).await;
+        let read = async || {
+            let request =
+                api::ReadRequest { org: "home".into(), sha256: sha256.clone(), offset: 5, length: 0 };
+            reader.ops().blobs.read(Operator, request).await.unwrap().try_collect::<Vec<_>>().await
+        };
+        world.network.set_source(nas.identity.id(), Source::Garbling);
+        assert!(read().await.unwrap().concat() == bytes[5..]);
+        world.network.set_source(backup.identity.id(), Source::Garbling);
+        assert!(read().await.unwrap_err().to_string().contains("it sent other bytes for chunk 0"));
     });
 }
 
