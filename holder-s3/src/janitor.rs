@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use surety_node::{env::Tasks, error::Result};
+use surety_node::{backoff::Backoff, env::Tasks, error::Result};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout},
@@ -19,8 +19,7 @@ use crate::{
 };
 
 const LIST_EVERY: Duration = Duration::from_hours(24);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_hours(1);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_hours(1));
 
 pub struct Janitor {
     objects: Arc<Objects>,
@@ -89,7 +88,7 @@ impl Janitor {
     }
 
     async fn run(self: Arc<Self>, tenure: Arc<Tenure>) {
-        let (mut next_listing, mut retry) = (Instant::now(), FIRST_RETRY);
+        let (mut next_listing, mut retries) = (Instant::now(), RETRIES);
         loop {
             // An earlier manager's uploads are found only by a listing. A later one's must be left alone.
             let (mut listed, mut swept) = (Vec::new(), Ok(()));
@@ -110,13 +109,12 @@ impl Janitor {
             }
             let wait = match swept {
                 Ok(()) => {
-                    retry = FIRST_RETRY;
+                    retries = RETRIES;
                     next_listing - Instant::now()
                 }
                 Err(error) => {
                     tracing::warn!("an unfinished upload is still in the bucket: {error}");
-                    retry = LONGEST_RETRY.min(retry * 2);
-                    retry
+                    retries.step()
                 }
             };
             let _ = timeout(wait, self.has_work.notified()).await;

@@ -7,6 +7,7 @@ use tokio::time::sleep;
 
 use crate::{
     activity::Meter,
+    backoff::Backoff,
     error::{Error, Result, shown},
     home::Placed,
     ledger::Caller,
@@ -15,8 +16,7 @@ use crate::{
 
 const WORKER: &str = "settings";
 /// The org may not have arrived yet, or the folder's disk.
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 /// Founds the org, unless this node is or was in one of that name.
 pub async fn found_org(ops: &Ops, slug: &Slug, has_founded: bool) -> Result<()> {
@@ -60,7 +60,7 @@ async fn add(ops: &Ops, Placed { org, root, dir: path }: &Placed) -> Result<()> 
 
 /// Holds and mirrors the folders. One that fails is tried again, and holds up no other.
 pub async fn add_folders(ops: Ops, mut folders: Vec<Placed>) {
-    let (activity, mut retry) = (ops.status.activity(), FIRST_RETRY);
+    let (activity, mut retries) = (ops.status.activity(), RETRIES);
     while !folders.is_empty() {
         activity.doing(WORKER, "adds the folders of the settings");
         let mut round = Ok(());
@@ -70,7 +70,6 @@ pub async fn add_folders(ops: Ops, mut folders: Vec<Placed>) {
         if activity.ended(WORKER, round).is_some() {
             return activity.doing(WORKER, "done");
         }
-        sleep(retry).await;
-        retry = LONGEST_RETRY.min(retry * 2);
+        sleep(retries.step()).await;
     }
 }

@@ -7,6 +7,8 @@ pub mod error;
 
 pub mod activity;
 
+pub mod backoff;
+
 pub mod env;
 
 pub mod home;

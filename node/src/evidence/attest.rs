@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::{
     activity::Activity,
+    backoff::Backoff,
     error::Result,
     inventory::{Entry, Health, Held, Keep, NEVER_READ},
     ledger::{Draft, Ledger},
@@ -22,7 +23,7 @@ const BLOBS_PER_COMMIT: u32 = 20_000;
 /// A commit that has nothing to write after this many blobs costs nothing to end, and lets readers in.
 const BLOBS_PER_LOOK: u32 = 1000;
 /// Two live nodes with one key would otherwise correct each other without end.
-const LONGEST_SWEEP_GAP: Duration = Duration::from_hours(1);
+const SWEEP_GAPS: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_hours(1));
 const RETRY: Duration = Duration::from_secs(5);
 
 /// Of several files with one blob, the one that the attestation is about.
@@ -157,7 +158,7 @@ async fn sweep(ledger: &Arc<Ledger>) -> Result<()> {
 }
 
 pub async fn keep_attesting(ledger: Arc<Ledger>, activity: Arc<Activity>) {
-    let (mut swept, mut next_sweep, mut gap) = (None, Instant::now(), Duration::from_millis(250));
+    let (mut swept, mut next_sweep, mut gaps) = (None, Instant::now(), SWEEP_GAPS);
     loop {
         let changed = ledger.changed();
         let look = ledger.read(|state, _| (state.disturbances, !state.inventory.unattested.is_empty()));
@@ -166,11 +167,11 @@ pub async fn keep_attesting(ledger: Arc<Ledger>, activity: Arc<Activity>) {
         if swept != Some(disturbances) && Instant::now() >= next_sweep {
             round = round.and(sweep(&ledger).await);
             swept = round.is_ok().then_some(disturbances);
-            (next_sweep, gap) = (Instant::now() + gap, (gap * 2).min(LONGEST_SWEEP_GAP));
+            next_sweep = Instant::now() + gaps.step();
         }
         match activity.ended("attest", round) {
             Some(()) if swept == Some(disturbances) => changed.await,
-            _ => _ = timeout(RETRY.min(gap), changed).await,
+            _ => _ = timeout(RETRY.min(gaps.peek()), changed).await,
         }
     }
 }

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::attest::{for_each_blob, restate_blob};
 use crate::{
     activity::Activity,
+    backoff::Backoff,
     env::Tasks,
     error::Result,
     feeds::Chain,
@@ -31,7 +32,7 @@ const SLACK: u64 = 256;
 /// Lets a burst of commits, or the rest of a forked chain, arrive first.
 const PAUSE: Duration = Duration::from_secs(1);
 /// Two live nodes with one key would otherwise mend each other's forks without end.
-const LONGEST_MENDING_GAP: Duration = Duration::from_hours(1);
+const MENDING_GAPS: Backoff = Backoff::new(PAUSE, Duration::from_hours(1));
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 
 /// Given each batch's number, weight and records that are still true, the base that sheds the
@@ -110,15 +111,15 @@ impl Compactor {
         let compactor = Arc::new(Self { ledger, weighed: Default::default() });
         let worker = compactor.clone();
         tasks.spawn(async move {
-            let (mut next_mending, mut gap) = (Instant::now(), PAUSE);
+            let (mut next_mending, mut gaps) = (Instant::now(), MENDING_GAPS);
             loop {
                 sleep(PAUSE).await;
                 let changed = worker.ledger.changed();
                 if activity.ended("compact", worker.tidy(Instant::now() >= next_mending).await) == Some(true)
                 {
-                    (next_mending, gap) = (Instant::now() + gap, (gap * 2).min(LONGEST_MENDING_GAP));
+                    next_mending = Instant::now() + gaps.step();
                 }
-                let _ = timeout(gap.min(LOOK_EVERY).max(PAUSE * 10), changed).await;
+                let _ = timeout(gaps.peek().min(LOOK_EVERY).max(PAUSE * 10), changed).await;
             }
         });
         compactor

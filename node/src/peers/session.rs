@@ -19,11 +19,12 @@ use super::{
     Peers,
     pull::{Cursors, Heads},
 };
-use crate::ledger::State;
+use crate::{backoff::Backoff, ledger::State};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// A peer that comes back calls first, so this only bounds the end of a partition.
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const POLL_RETRIES: Backoff = Backoff::new(FIRST_RETRY, Duration::from_secs(5));
+const PULL_RETRIES: Backoff = Backoff::new(FIRST_RETRY, Duration::from_secs(30));
 const WORKER: &str = "exchange";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -149,13 +150,13 @@ impl Peers {
     }
 
     async fn keep_polling(self: Arc<Self>, peer: HolderId, session: Arc<Session>) {
-        let (mut cursors, mut retry, mut is_in_touch) = (Cursors::default(), FIRST_RETRY, false);
+        let (mut cursors, mut retries, mut is_in_touch) = (Cursors::default(), POLL_RETRIES, false);
         loop {
             let orgs = session.contact.lock().orgs.clone();
             let round = async {
                 match self.poll(peer, &orgs, &mut cursors, is_in_touch).await {
                     Ok(heads) => {
-                        retry = FIRST_RETRY;
+                        retries = POLL_RETRIES;
                         if !heads.is_empty() {
                             session.wanted.lock().extend(heads);
                             session.has_wants.notify_one();
@@ -163,8 +164,7 @@ impl Peers {
                         true
                     }
                     Err(_) => {
-                        let _ = timeout(retry, session.retry.notified()).await;
-                        retry = (retry * 2).min(LONGEST_RETRY);
+                        let _ = timeout(retries.step(), session.retry.notified()).await;
                         false
                     }
                 }
@@ -179,20 +179,19 @@ impl Peers {
 
     /// Apart from the poll, so that a long fetch does not look like silence.
     async fn keep_pulling(self: Arc<Self>, peer: HolderId, session: Arc<Session>) {
-        let mut retry = FIRST_RETRY;
+        let mut retries = PULL_RETRIES;
         loop {
             session.has_wants.notified().await;
             let heads = std::mem::take(&mut *session.wanted.lock());
             if self.activity.ended(WORKER, self.pull(peer, &heads).await).is_some() {
-                retry = FIRST_RETRY;
+                retries = PULL_RETRIES;
                 continue;
             }
             // Heads that have come since are newer.
             for (feed, hashes) in heads {
                 session.wanted.lock().entry(feed).or_insert(hashes);
             }
-            let _ = timeout(retry, session.has_wants.notified()).await;
-            retry = (retry * 2).min(LONGEST_RETRY * 6);
+            let _ = timeout(retries.step(), session.has_wants.notified()).await;
             session.has_wants.notify_one();
         }
     }

@@ -16,14 +16,15 @@ use super::{
 };
 use crate::{
     activity::Meter,
+    backoff::Backoff,
     error::{Error, Result, shown},
     evidence::IndexRequest,
     inventory::{FolderSetup, Inviter, Local},
 };
 
 const WORKER: &str = "rebuild";
-const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(250), LONGEST_RETRY);
 
 /// Whether a folder that was added meanwhile has taken an awaited one's place.
 fn displaces(added: &FolderSetup, awaited: &FolderSetup) -> bool {
@@ -45,7 +46,7 @@ impl Keeper {
         if self.awaited.lock().is_empty() {
             return;
         }
-        let (activity, mut retry) = (self.ops.status.activity(), FIRST_RETRY);
+        let (activity, mut retries) = (self.ops.status.activity(), RETRIES);
         activity.doing(WORKER, "reads the store");
         while activity.ended(WORKER, self.read_store_and_enter_orgs().await).is_none() {
             sleep(LONGEST_RETRY).await;
@@ -57,8 +58,7 @@ impl Keeper {
             if activity.ended(WORKER, rounds.into_iter().collect::<Result<()>>()).is_some() {
                 return activity.doing(WORKER, "done");
             }
-            sleep(retry).await;
-            retry = LONGEST_RETRY.min(retry * 2);
+            sleep(retries.step()).await;
         }
     }
 

@@ -19,17 +19,17 @@ use tokio::{
 
 use super::{Manifest, SetKey, Sets, Shard, catalog::Upload, claims_of, names_in};
 use crate::{
+    backoff::Backoff,
     error::Result,
     inventory::{Inventory, Keep},
     removal::{Act, Order, Target},
 };
 
 const WORKER: &str = "shards";
-const FIRST_RETRY: Duration = Duration::from_millis(500);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
 /// A read is of a blob, so one that outlasts this can fail and cannot mix two uploads.
 const STALLED_READ: Duration = Duration::from_mins(10);
 const SETTLING: Duration = Duration::from_secs(2);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Orders what is done to one set.
 #[derive(Default)]
@@ -125,16 +125,15 @@ impl Sets {
     }
 
     async fn follow(self: Arc<Self>, key: SetKey) {
-        let (gate, mut retry) = (self.gate(&key), FIRST_RETRY);
+        let (gate, mut retries) = (self.gate(&key), RETRIES);
         loop {
             let round = self.converge(&key, &gate).await;
             *gate.note.lock() = round.as_ref().err().map_or_default(ToString::to_string);
             if round.is_ok() {
-                retry = FIRST_RETRY;
+                retries = RETRIES;
                 gate.wake.notified().await;
             } else {
-                let _ = timeout(retry, gate.wake.notified()).await;
-                retry = LONGEST_RETRY.min(retry * 2);
+                let _ = timeout(retries.step(), gate.wake.notified()).await;
             }
         }
     }

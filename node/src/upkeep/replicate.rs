@@ -28,6 +28,7 @@ use super::{
 };
 use crate::{
     activity::{Activity, Meter},
+    backoff::Backoff,
     env::Tasks,
     error::{Error, Result},
     ledger::{Caller, Ledger, State},
@@ -49,8 +50,7 @@ const GRACE: Duration = Duration::from_secs(15);
 /// A holder that gains no copy for this long, although it is to, is passed over for the second.
 const IDLE: Duration = Duration::from_secs(120);
 const PASSED_OVER: Duration = Duration::from_mins(30);
-const FIRST_RETRY: Duration = Duration::from_secs(5);
-const LONGEST_RETRY: Duration = Duration::from_hours(1);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_hours(1));
 const FAILURES_KEPT: usize = 200_000;
 
 /// Since when a holder has had something to fetch, and gained nothing.
@@ -60,7 +60,7 @@ struct Watch {
 }
 
 struct Failure {
-    tries: u32,
+    retries: Backoff,
     retry_at: Instant,
 }
 
@@ -317,13 +317,14 @@ impl Replicator {
 
         let book = &mut *self.book.lock();
         for (content, outcome) in lot.contents.into_iter().zip(outcomes) {
-            let tries = book.failures.remove(&(org, content)).map_or(0, |failure| failure.tries);
+            let mut retries =
+                book.failures.remove(&(org, content)).map_or(RETRIES, |failure| failure.retries);
             let Err(error) = outcome else { continue };
             if book.failures.len() >= FAILURES_KEPT {
                 book.failures.pop_first();
             }
-            let retry_at = Instant::now() + LONGEST_RETRY.min(FIRST_RETRY * (1 << tries.min(10)));
-            book.failures.insert((org, content), Failure { tries: tries + 1, retry_at });
+            let retry_at = Instant::now() + retries.step();
+            book.failures.insert((org, content), Failure { retries, retry_at });
             book.last_error =
                 Some(Error::Failed(format!("cannot copy sha:{}: {error}", content.hash.short())));
         }

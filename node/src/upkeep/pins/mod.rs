@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::{plan::Step, round::Round};
 use crate::{
     activity::{Activity, Meter},
+    backoff::Backoff,
     env::{Tasks, disk::Disk},
     error::{Error, Result},
     evidence::Indexer,
@@ -28,7 +29,7 @@ use crate::{
 
 /// No commit says that a peer or a disk is back.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const RETRY_GAPS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// A round can clear the way for the next. A root that never holds still is left to the worker.
 const ROUNDS_PER_REQUEST: usize = 4;
@@ -107,16 +108,17 @@ impl Pins {
     }
 
     async fn run(self: Arc<Self>, folder: FolderId, working: Arc<Working>) {
-        let (mut gap, mut retry_at, mut answering) = (LOOK_AGAIN, Instant::now(), Vec::new());
+        let (mut gaps, mut retry_at, mut answering) = (RETRY_GAPS, Instant::now(), Vec::new());
         loop {
             let changed = self.ledger.changed();
             let before = std::mem::replace(&mut answering, self.answering());
             let retries = Instant::now() >= retry_at || answering.iter().any(|peer| !before.contains(peer));
             let round = self.activity.ended(Self::WORKER, self.round(folder, &working, retries).await);
             let is_waiting = !working.waiting.lock().is_empty();
-            if retries || !is_waiting {
-                gap = if is_waiting { (gap * 2).min(LONGEST_RETRY) } else { LOOK_AGAIN };
-                retry_at = Instant::now() + gap;
+            if !is_waiting {
+                (gaps, retry_at) = (RETRY_GAPS, Instant::now() + LOOK_AGAIN);
+            } else if retries {
+                retry_at = Instant::now() + gaps.step();
             }
             match round {
                 Some(Round::NoPin) => break,
