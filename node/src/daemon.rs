@@ -87,7 +87,7 @@ pub async fn run_as(
             tasks.blocking(move || reading.certificate(settings.api, settings.tls.as_ref())).await?;
         let link = open_link.insert(bind_link(&home, &identity, &role.settings, &tasks).await?).clone();
         serve(
-            &Env::real(random, tasks.clone(), link, home.database()),
+            &Env::real(random, tasks.clone(), link, home.databases()),
             home.clone(),
             identity,
             role,

@@ -65,7 +65,7 @@ pub async fn restore(
     let mut settings = Options { name: Some("restore".parse()?), ..Default::default() }
         .over(Options::default(), home.dir())?;
     settings.store.dirs.clear();
-    let env = Env::real(random, tasks.clone(), Arc::new(NoLink), home.database());
+    let env = Env::real(random, tasks.clone(), Arc::new(NoLink), home.databases());
 
     meter.begin("reading the names", 0, 0);
     let ledger = Ledger::open(&env, identity).await?;

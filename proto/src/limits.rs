@@ -15,8 +15,7 @@ pub const BATCH_RECORDS: usize = 100_000;
 /// See [`BATCH_RECORDS`].
 pub const BATCH_BYTES: usize = 16 << 20;
 /// Batches are written well under the limit, so that one fits in a gRPC client's
-/// default 4 MiB and is applied without a noticeable pause. It stays just under
-/// 1 MiB, since the database rounds a value's room up to a power of two.
+/// default 4 MiB and is applied without a noticeable pause.
 pub const BATCH_TARGET_BYTES: usize = 960 << 10;
 /// Keeps a file's Merkle leaves, which are held in memory while it is read, at 32 MiB.
 pub const FILE_BYTES: u64 = 1 << 40;

@@ -57,6 +57,12 @@ impl Query {
         Ok(query)
     }
 
+    /// The digits of a query for one SHA-256, in any root and of any kind.
+    pub fn only_hash(&self) -> Option<&str> {
+        let [digits] = &self.hashes[..] else { return None };
+        (self.words.is_empty() && self.roots.is_empty() && self.kinds.is_empty()).then_some(digits)
+    }
+
     /// Keeps to the roots with these names too, if any are given.
     pub fn within(mut self, roots: &[String]) -> Self {
         if !roots.is_empty() {

@@ -31,8 +31,15 @@ pub use self::{
     tasks::Tasks,
 };
 
-/// Opens the node's database. It is called again after a failed write.
+/// Opens a database. It is called again after a failed write.
 pub type OpenDatabase = Arc<dyn Fn() -> Result<redb::Database, redb::DatabaseError> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Databases {
+    pub main: OpenDatabase,
+    /// A cache. If it is lost or damaged, this gives an empty one.
+    pub registry: OpenDatabase,
+}
 
 #[derive(Clone)]
 pub struct Env {
@@ -42,13 +49,13 @@ pub struct Env {
     pub disk: Arc<dyn disk::Disk>,
     pub writer: Arc<dyn writer::Writer>,
     pub link: Arc<dyn link::Link>,
-    pub database: OpenDatabase,
+    pub databases: Databases,
 }
 
 impl Env {
     /// This machine's clock and disks.
-    pub fn real(random: Random, tasks: Tasks, link: Arc<dyn link::Link>, database: OpenDatabase) -> Self {
+    pub fn real(random: Random, tasks: Tasks, link: Arc<dyn link::Link>, databases: Databases) -> Self {
         let (disk, writer) = (Arc::new(LinuxDisk::open_system()), Arc::new(LinuxWriter));
-        Self { clock: Arc::new(SystemClock), random, tasks, disk, writer, link, database }
+        Self { clock: Arc::new(SystemClock), random, tasks, disk, writer, link, databases }
     }
 }

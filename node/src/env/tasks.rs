@@ -59,6 +59,15 @@ impl Tasks {
         }
     }
 
+    /// Does two pieces of blocking work at once, or for a simulator in turn.
+    pub fn side_by_side<A: Send, B: Send>(
+        &self,
+        first: impl FnOnce() -> A + Send,
+        second: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        if self.cores.is_some() { rayon::join(first, second) } else { (first(), second()) }
+    }
+
     /// Lets blocking work wait for `work`. Gives none if the node stops first.
     pub fn wait_for<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::runtime::Handle::current().block_on(self.stop.run_until_cancelled(work))

@@ -1,4 +1,4 @@
-//! The database's file: when a new one may be made, and what is said of one that is lost.
+//! The databases' files: when a new one may be made, and what is said of one that is lost.
 
 use std::{
     fs,
@@ -14,13 +14,14 @@ use redb::{Database, DatabaseError, StorageError, backends::FileBackend};
 
 use super::{DATABASE, Home, durable};
 use crate::{
-    env::OpenDatabase,
+    env::{Databases, OpenDatabase},
     error::{Doing, Error, Result, shown},
 };
 
 /// Only while this file is there may a database be made, so a lost one never passes for a first start.
 const WANTED: &str = "db.wanted";
 pub(super) const SPARE: &str = "db.spare";
+const REGISTRY: &str = "registry.redb";
 /// The hot state is in memory already, so the database needs little of its own.
 const CACHE_BYTES: usize = 4 << 20;
 
@@ -30,6 +31,22 @@ fn open(dir: &Path, checks_every_page: bool) -> Result<Database, DatabaseError> 
     if !may_be_new && file.metadata()?.len() == 0 {
         return Err(io::Error::new(ErrorKind::UnexpectedEof, "it is empty").into());
     }
+    open_file(file, checks_every_page)
+}
+
+/// It is only a cache, so one that is lost is begun anew.
+fn open_registry(dir: &Path) -> Result<Database, DatabaseError> {
+    let path = dir.join(REGISTRY);
+    let open = || open_file(durable::open_private(&path, true)?, true);
+    open().or_else(|fault| {
+        let Some(loss) = loss_in(&fault) else { return Err(fault) };
+        tracing::warn!("{} {loss}, and is made anew from {DATABASE}", shown(&path));
+        durable::remove(&path)?;
+        open()
+    })
+}
+
+fn open_file(file: fs::File, checks_every_page: bool) -> Result<Database, DatabaseError> {
     redb::Builder::new()
         .set_cache_size(CACHE_BYTES)
         .set_check_integrity_on_open(checks_every_page)
@@ -53,8 +70,13 @@ fn loss_in(fault: &DatabaseError) -> Option<String> {
 }
 
 impl Home {
+    pub fn databases(&self) -> Databases {
+        let dir = self.dir.clone();
+        Databases { main: self.database(), registry: Arc::new(move || open_registry(&dir)) }
+    }
+
     /// The first opening checks every page, since redb may panic on a damaged one, or believe it.
-    pub fn database(&self) -> OpenDatabase {
+    fn database(&self) -> OpenDatabase {
         let (dir, is_checked) = (self.dir.clone(), AtomicBool::new(false));
         Arc::new(move || {
             let database = open(&dir, !is_checked.load(Ordering::Relaxed)).map_err(|fault| {

@@ -119,7 +119,7 @@ impl Entry {
 pub struct Files {
     pub paths: PathTable,
     /// Pages are short, since every change of an entry rewrites its page. They fill 8 KiB.
-    entries: Column<Option<Entry>, 56>,
+    entries: Column<Option<Entry>, 68>,
     #[serde(skip)]
     pub damaged: BTreeSet<RelPath>,
     #[serde(skip)]

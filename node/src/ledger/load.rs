@@ -1,4 +1,4 @@
-//! Builds the state from the database: saved pages first, then the batches that came later.
+//! Builds the state from the databases: saved pages first, then the batches that came later.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -6,24 +6,57 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use surety_proto::{
     batch::Batch,
-    ids::OrgId,
+    ids::{HolderId, OrgId},
     record::{FeedId, Topic},
     time::Moment,
 };
 
 use super::{
-    shelves::Book,
-    store::{SETUP, Store},
+    registry::{Edition, Registry},
+    store::{SETUP, Store, UNDERWAY},
 };
 use crate::{
+    env::{Databases, Tasks},
     error::{Doing, Error, Result, shown},
     feeds::{Feeds, Known, Slot},
-    inventory::{Files, FolderId, Setup},
-    views::{Arrival, Coverage, OrgView, Views},
+    inventory::{Files, FolderId, Inventory, Setup},
+    views::{Arrival, Coverage, OrgView, SavedView, Views},
 };
 
 /// This many batches are checked side by side, and then applied.
 const OPENED_AT_ONCE: usize = 8;
+
+pub struct Stores {
+    pub store: Store,
+    pub registry: Registry,
+}
+
+/// What the pages of both databases hold.
+pub struct Loaded {
+    pub inventory: Inventory,
+    pub saved: BTreeMap<OrgId, (Edition, SavedView)>,
+}
+
+/// One thread checks all of a file, so the two are opened and loaded side by side.
+pub fn pages(databases: &Databases, tasks: &Tasks, me: HolderId) -> Result<(Stores, Loaded)> {
+    let (own, cached) = tasks.side_by_side(
+        || Store::open(&databases.main, me).and_then(|store| Ok((inventory(&store)?, store))),
+        || Registry::open(&databases.registry).and_then(|registry| Ok((saved_views(&registry)?, registry))),
+    );
+    let ((inventory, store), (saved, registry)) = (own?, cached?);
+    Ok((Stores { store, registry }, Loaded { inventory, saved }))
+}
+
+fn saved_views(registry: &Registry) -> Result<BTreeMap<OrgId, (Edition, SavedView)>> {
+    let orgs = registry.editions()?.into_par_iter();
+    Ok(orgs.filter_map(|(org, _)| Some((org, registry.load(org)?))).collect())
+}
+
+fn inventory(store: &Store) -> Result<Inventory> {
+    let (setup, underway) =
+        (store.value(SETUP)?.unwrap_or_default(), store.value(UNDERWAY)?.unwrap_or_default());
+    files(store, &setup).map(|files| Inventory::load(setup, underway, files))
+}
 
 fn is_in_pages(topic: Topic) -> bool {
     matches!(topic, Topic::Manifest(_) | Topic::Ledger)
@@ -46,13 +79,23 @@ pub fn coverage(feeds: &Feeds, org: OrgId, before: Slot) -> Coverage {
     Coverage { before, void: void.map(|known| known.slot).filter(|&slot| slot < before).collect() }
 }
 
-/// Makes a new view current, but for its counts. Pages that are damaged or out of date only make that slower.
-pub fn fill(org: &mut OrgView, store: &Store, feeds: &Feeds, now: Moment) -> Result<()> {
+/// Makes a new view current. Pages that are damaged or out of date only make that slower.
+pub fn fill(
+    org: &mut OrgView,
+    saved: Option<(Edition, SavedView)>,
+    store: &Store,
+    feeds: &Feeds,
+    now: Moment,
+) -> Result<()> {
     let id = org.id;
-    if let Err(why) =
-        org.load(&store.shelf(Book::Org(id))?, |saved| *saved == coverage(feeds, id, saved.before))
-    {
-        tracing::debug!("replaying the feeds of {}, as its saved registry will not do: {why}", org.slug());
+    let editions = store.editions()?.remove(&id).unwrap_or_default();
+    match saved {
+        Some((edition, view))
+            if editions.contains(&edition) && view.coverage == coverage(feeds, id, view.coverage.before) =>
+        {
+            org.resume(view)
+        }
+        _ => tracing::debug!("replaying the feeds of {}, as no saved registry goes with them", org.slug()),
     }
     let saved_before = org.saved.as_ref().map_or(Slot(0), |saved| saved.before);
     let wanted = batches_of(feeds, id).filter(|known| match known.outline.feed.topic {
@@ -71,11 +114,17 @@ pub fn fill(org: &mut OrgView, store: &Store, feeds: &Feeds, now: Moment) -> Res
         }
     }
     org.set_forked(|author| feeds.chain(&FeedId { org: id, topic: Topic::Ledger, author }).is_forked());
-
+    org.settle(now);
     Ok(())
 }
 
-pub fn views(store: &Store, feeds: &mut Feeds, setup: &Setup, now: Moment) -> Result<Views> {
+pub fn views(
+    mut saved: BTreeMap<OrgId, (Edition, SavedView)>,
+    store: &Store,
+    feeds: &mut Feeds,
+    setup: &Setup,
+    now: Moment,
+) -> Result<Views> {
     let mut orgs = BTreeMap::new();
     for &id in setup.orgs.keys() {
         let membership = batches_of(feeds, id).filter(|known| known.outline.feed.topic == Topic::Members);
@@ -86,20 +135,18 @@ pub fn views(store: &Store, feeds: &mut Feeds, setup: &Setup, now: Moment) -> Re
             orgs.insert(id, org);
         }
     }
-    orgs.par_iter_mut().try_for_each(|(_, org)| fill(org, store, feeds, now))?;
+    // One thread counts all of an org, so the largest must not be left for last.
+    let each = orgs.iter_mut().map(|(id, org)| (org, saved.remove(id)));
+    let largest_first = each
+        .sorted_by_key(|(_, saved)| Reverse(saved.as_ref().map_or(u32::MAX, |(_, view)| view.blob_count())));
+    largest_first.par_bridge().try_for_each(|(org, saved)| fill(org, saved, store, feeds, now))?;
     Ok(Views { orgs })
 }
 
-/// One thread counts all of an org, so the largest must not be left for last.
-pub fn count(views: &mut Views, now: Moment) {
-    let largest_first = views.orgs.values_mut().sorted_by_key(|org| Reverse(org.blobs.len()));
-    largest_first.par_bridge().for_each(|org| org.settle(now));
-}
-
 /// A folder whose entries are damaged starts with none, and so is read again.
-pub fn files(store: &Store, setup: &Setup) -> Result<BTreeMap<FolderId, Files>> {
+fn files(store: &Store, setup: &Setup) -> Result<BTreeMap<FolderId, Files>> {
     let files = setup.folders.par_iter().map(|(&id, folder)| {
-        let files = Files::load(&store.shelf(Book::Folder(id))?).unwrap_or_else(|why| {
+        let files = Files::load(&store.shelf(id)?).unwrap_or_else(|why| {
             tracing::warn!(
                 "reading {} again, as db.redb has lost its entries: {why}",
                 shown(&folder.place.path)
@@ -109,8 +156,4 @@ pub fn files(store: &Store, setup: &Setup) -> Result<BTreeMap<FolderId, Files>> 
         Ok((id, files))
     });
     files.collect()
-}
-
-pub fn setup(store: &Store) -> Result<Setup> {
-    Ok(store.value(SETUP)?.unwrap_or_default())
 }

@@ -8,6 +8,7 @@ mod access;
 mod draft;
 mod load;
 mod past;
+mod registry;
 mod shelves;
 mod state;
 mod store;
@@ -32,10 +33,13 @@ use surety_proto::{
 };
 use tokio::sync::{Notify, futures::Notified};
 
-use self::store::{Change, Store};
 pub use self::{access::Caller, draft::Draft, past::PastVersion, state::State, upkeep::keep_saving};
+use self::{
+    load::Stores,
+    store::{Change, Store},
+};
 use crate::{
-    env::{Clock, Env, OpenDatabase, Random, Tasks, Timeline},
+    env::{Clock, Databases, Env, Random, Tasks, Timeline},
     error::{Doing, Error, Result},
     feeds::Slot,
     inventory::{SecretHash, TokenRole},
@@ -48,9 +52,9 @@ pub struct Ledger {
     timeline: Mutex<Timeline>,
     random: Random,
     tasks: Tasks,
-    database: OpenDatabase,
-    /// None from a failed write until the database has been opened again.
-    store: RwLock<Option<Store>>,
+    databases: Databases,
+    /// None from a failed write until the databases have been opened again.
+    stores: RwLock<Option<Stores>>,
     state: RwLock<State>,
     /// A copy that the API can consult while the state is locked.
     tokens: RwLock<BTreeMap<SecretHash, TokenRole>>,
@@ -71,15 +75,17 @@ fn tokens_in(state: &State) -> BTreeMap<SecretHash, TokenRole> {
 impl Ledger {
     /// Opens the database and rebuilds the views from it.
     pub async fn open(env: &Env, identity: Identity) -> Result<Arc<Self>> {
-        let Env { clock, random, tasks, database, .. } = env.clone();
+        let Env { clock, random, tasks, databases, .. } = env.clone();
         let open = move || {
             let me = identity.id();
-            let store = Store::open(&database, me)?;
-            let mut timeline = Timeline::resume(store.value(store::TIME)?, clock.wall(), clock.uptime());
-            let state = State::load(&store, me, timeline.read(clock.wall(), clock.uptime()).moment)?;
+            let (mut stores, loaded) = load::pages(&databases, &tasks, me)?;
+            let mut timeline =
+                Timeline::resume(stores.store.value(store::TIME)?, clock.wall(), clock.uptime());
+            let state =
+                State::load(&mut stores, loaded, me, timeline.read(clock.wall(), clock.uptime()).moment)?;
             let (applied, turn, needs_reload, changed, reshaped) = Default::default();
             let tokens = tokens_in(&state).into();
-            let (timeline, store, state) = (timeline.into(), Some(store).into(), state.into());
+            let (timeline, stores, state) = (timeline.into(), Some(stores).into(), state.into());
             Ok(Self {
                 identity,
                 me,
@@ -87,8 +93,8 @@ impl Ledger {
                 timeline,
                 random,
                 tasks,
-                database,
-                store,
+                databases,
+                stores,
                 state,
                 tokens,
                 applied,
@@ -161,6 +167,12 @@ impl Ledger {
     ) -> T {
         let ledger = self.clone();
         self.tasks.blocking(move || ledger.read_blocking(look)).await
+    }
+
+    /// For a look so short that a thread would take longer to wake. None if it would have to wait.
+    pub fn glance<T>(&self, look: impl FnOnce(&State, Now) -> Option<T>) -> Option<T> {
+        let (state, now) = (self.state.try_read()?, self.now());
+        (!state.views.is_behind(now.moment)).then(|| look(&state, now))?
     }
 
     pub fn read_blocking<T>(&self, look: impl FnOnce(&State, Now) -> T) -> T {
@@ -248,10 +260,14 @@ impl Ledger {
         Ok(value)
     }
 
-    /// After a failure, memory and disk may disagree.
     fn write(&self, change: Change) -> Result<()> {
+        self.write_with(|stores| stores.store.write(change))
+    }
+
+    /// After a failure, memory and disk may disagree.
+    fn write_with(&self, write: impl FnOnce(&Stores) -> Result<()>) -> Result<()> {
         self.needs_reload.store(true, Ordering::Relaxed);
-        self.with_store(|store| store.write(change))?;
+        self.with_stores(write)?;
         self.needs_reload.store(false, Ordering::Relaxed);
         Ok(())
     }
@@ -276,11 +292,11 @@ impl Ledger {
     /// A commit that reported failure may still have landed, so only the disk can say
     /// how things stand.
     fn reload(&self) -> Result<()> {
-        let mut slot = self.store.write();
+        let mut slot = self.stores.write();
         drop(slot.take());
-        let store = Store::open(&self.database, self.me)?;
-        let mut state = State::load(&store, self.me, self.now().moment)?;
-        *slot = Some(store);
+        let (mut stores, loaded) = load::pages(&self.databases, &self.tasks, self.me)?;
+        let mut state = State::load(&mut stores, loaded, self.me, self.now().moment)?;
+        *slot = Some(stores);
         drop(slot);
         let mut current = self.state.write();
         state.disturbances = current.disturbances + 1;
@@ -294,8 +310,12 @@ impl Ledger {
     }
 
     fn with_store<T>(&self, action: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        self.with_stores(|stores| action(&stores.store))
+    }
+
+    fn with_stores<T>(&self, action: impl FnOnce(&Stores) -> Result<T>) -> Result<T> {
         let closed = || Error::Failed("the database is closed after a failed write".to_owned());
-        action(self.store.read().as_ref().ok_or_else(closed)?)
+        action(self.stores.read().as_ref().ok_or_else(closed)?)
     }
 
     /// Saves the time line if the wall clock was stepped, so that a restart goes on from it.

@@ -1,4 +1,4 @@
-//! The saved pages of orgs and folders in `db.redb`, each compressed and with a checksum.
+//! The saved pages of orgs and folders, each compressed and with a checksum.
 
 use anyhow::Context;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition, WriteTransaction};
@@ -9,8 +9,8 @@ use crate::{
     tables::{Page, Part, Shelf},
 };
 
-/// The database rounds a value's room up to a power of two, so pages are cut just under one.
-const PIECE_BYTES: usize = (32 << 10) - 256;
+/// The database rounds a value's room up to a power of two, so long ones are cut just under one.
+pub const PIECE_BYTES: usize = (32 << 10) - 256;
 
 /// A book, a part and a page's number.
 type PageKey<'a> = (&'a [u8], u8, u32);

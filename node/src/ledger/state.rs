@@ -10,10 +10,7 @@ use surety_proto::{
     time::Moment,
 };
 
-use super::{
-    load,
-    store::{Store, UNDERWAY},
-};
+use super::load::{self, Loaded, Stores};
 use crate::{
     error::Result,
     feeds::{Feeds, Outline},
@@ -40,13 +37,17 @@ pub struct State {
 }
 
 impl State {
-    pub(super) fn load(store: &Store, me: HolderId, now: Moment) -> Result<Self> {
-        let (mut feeds, setup) = (store.feeds()?, load::setup(store)?);
-        let (views, files) =
-            rayon::join(|| load::views(store, &mut feeds, &setup, now), || load::files(store, &setup));
-        let (mut views, files, underway) = (views?, files?, store.value(UNDERWAY)?.unwrap_or_default());
-        let ((), inventory) =
-            rayon::join(|| load::count(&mut views, now), || Inventory::load(setup, underway, files));
+    pub(super) fn load(
+        Stores { store, registry }: &mut Stores,
+        Loaded { inventory, saved }: Loaded,
+        me: HolderId,
+        now: Moment,
+    ) -> Result<Self> {
+        let mut feeds = store.feeds()?;
+        let views = load::views(saved, store, &mut feeds, inventory.setup(), now)?;
+        if let Err(error) = registry.keep_only(|org| views.org(org).is_some()) {
+            tracing::warn!("{error}");
+        }
         let (disturbances, twin_signed_at, outdated) = Default::default();
         Ok(Self { me, feeds, views, inventory, disturbances, twin_signed_at, outdated, loaded_at: now })
     }

@@ -1,32 +1,36 @@
 //! The layout of `db.redb`.
 //!
-//! Batches are appended whole under rising keys, and all else that is large is saved in
+//! Batches are appended under rising keys, and all else that is large is saved in
 //! pages, so no path writes a row per blob or holder. Local values are encoded with postcard.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use bytes::Bytes;
+use itertools::Itertools;
 use redb::{
     CompactionMode, Database, DatabaseError, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
 };
 use serde::de::DeserializeOwned;
 use surety_proto::{
     batch::{Batch, Signed},
-    ids::{HolderId, MerkleHash},
+    ids::{HolderId, MerkleHash, OrgId},
     merkle,
     time::{BatchDates, Moment},
 };
 
-use super::shelves::{Book, ShelfReader, ShelfWriter};
+use super::{
+    registry::Edition,
+    shelves::{Book, PIECE_BYTES, ShelfReader, ShelfWriter},
+};
 use crate::{
     env::OpenDatabase,
     error::{Doing, Error, Result},
     feeds::{Feeds, Outline, Slot},
-    inventory::Inventory,
+    inventory::{FolderId, Inventory},
     tables::Page,
 };
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 
 const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
 const FORMAT: &str = "format";
@@ -35,11 +39,18 @@ const NEXT_SLOT: &str = "next_slot";
 pub const TIME: &str = "time";
 pub const SETUP: &str = "setup";
 pub const UNDERWAY: &str = "underway";
+pub const EDITIONS: &str = "editions";
 
-/// A batch's two dates, its signature and its bytes.
+/// By org, the editions in `registry.redb` that go with this database: the last save's, and the one before
+/// in case that was cut short.
+pub type Editions = BTreeMap<OrgId, Vec<Edition>>;
+
+/// A batch's two dates, its signature, and what is left of its bytes after the whole pieces.
 type BatchRow<'a> = (i64, i64, &'a [u8], &'a [u8]);
 const BATCHES: TableDefinition<u64, BatchRow<'_>> = TableDefinition::new("batches");
-/// Under the same keys, so that a start need not read the batches.
+/// By slot and number.
+const BATCH_PIECES: TableDefinition<(u64, u32), &[u8]> = TableDefinition::new("batch_pieces");
+/// Under the same keys as the batches, so that a start need not read the batches.
 const OUTLINES: TableDefinition<u64, &[u8]> = TableDefinition::new("outlines");
 /// The leaves under a Merkle root.
 const LEAVES: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("leaves");
@@ -53,8 +64,12 @@ pub struct Change {
     batches: Vec<(Slot, Vec<u8>, Signed, BatchDates)>,
     leaves: BTreeMap<MerkleHash, Option<Vec<MerkleHash>>>,
     pub discarded: Vec<Slot>,
-    pub wiped: Vec<Book>,
-    pub pages: Vec<(Book, Vec<Page>)>,
+    wiped: Vec<Book>,
+    pages: Vec<(Book, Vec<Page>)>,
+}
+
+fn pieces_of(slot: Slot) -> RangeInclusive<(u64, u32)> {
+    (slot.0, 0)..=(slot.0, u32::MAX)
 }
 
 fn encode(value: &impl serde::Serialize) -> Result<Vec<u8>> {
@@ -139,8 +154,12 @@ impl Store {
         })
     }
 
-    pub fn shelf(&self, book: Book) -> Result<ShelfReader> {
-        self.read(|tables| ShelfReader::open(&tables, book))
+    pub fn editions(&self) -> Result<Editions> {
+        Ok(self.value(EDITIONS)?.unwrap_or_default())
+    }
+
+    pub fn shelf(&self, folder: FolderId) -> Result<ShelfReader> {
+        self.read(|tables| ShelfReader::open(&tables, Book::Folder(folder)))
     }
 
     pub fn feeds(&self) -> Result<Feeds> {
@@ -158,14 +177,17 @@ impl Store {
     /// None if it has been retired.
     pub fn batch(&self, slot: Slot) -> Result<Option<(Signed, BatchDates)>> {
         self.read(|tables| {
-            Ok(tables.open_table(BATCHES)?.get(slot.0)?.map(|row| {
-                let (first_seen_at, dated_at, signature, bytes) = row.value();
-                let signed = Signed {
-                    bytes: Bytes::copy_from_slice(bytes),
-                    signature: Bytes::copy_from_slice(signature),
-                };
-                (signed, BatchDates { first_seen_at: Moment(first_seen_at), dated_at: Moment(dated_at) })
-            }))
+            let batches = tables.open_table(BATCHES)?;
+            let Some(row) = batches.get(slot.0)? else { return Ok(None) };
+            let (first_seen_at, dated_at, signature, rest) = row.value();
+            let pieces = tables.open_table(BATCH_PIECES)?;
+            let pieces: Vec<_> = pieces.range(pieces_of(slot))?.collect::<Result<_, _>>()?;
+            let bytes = pieces.iter().map(|(_, piece)| piece.value()).chain([rest]).collect_vec().concat();
+            let signed = Signed { bytes: bytes.into(), signature: Bytes::copy_from_slice(signature) };
+            Ok(Some((
+                signed,
+                BatchDates { first_seen_at: Moment(first_seen_at), dated_at: Moment(dated_at) },
+            )))
         })
     }
 
@@ -185,15 +207,19 @@ impl Store {
                     values.insert(key, &value[..])?;
                 }
                 let (mut batches, mut outlines) = (tables.open_table(BATCHES)?, tables.open_table(OUTLINES)?);
+                let mut pieces = tables.open_table(BATCH_PIECES)?;
                 for (slot, outline, Signed { bytes, signature }, dates) in change.batches {
-                    batches.insert(
-                        slot.0,
-                        (dates.first_seen_at.0, dates.dated_at.0, &signature[..], &bytes[..]),
-                    )?;
+                    let (whole, rest) = bytes.as_chunks::<PIECE_BYTES>();
+                    for (number, piece) in (0..).zip(whole) {
+                        pieces.insert((slot.0, number), &piece[..])?;
+                    }
+                    batches
+                        .insert(slot.0, (dates.first_seen_at.0, dates.dated_at.0, &signature[..], rest))?;
                     outlines.insert(slot.0, &outline[..])?;
                 }
                 for slot in change.discarded {
                     batches.remove(slot.0)?;
+                    pieces.retain_in(pieces_of(slot), |_, _| false)?;
                     outlines.remove(slot.0)?;
                 }
                 let mut shelves = ShelfWriter::open(&tables)?;
@@ -217,5 +243,35 @@ impl Store {
     /// Gives the file's unused room back to the disk.
     pub fn shrink(&mut self) -> Result<()> {
         self.0.compact(CompactionMode::Balanced).map(drop).doing("shrink db.redb")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use redb::{ReadableTableMetadata, backends::InMemoryBackend};
+
+    use super::*;
+
+    #[test]
+    fn a_batch_of_any_length_comes_back_whole_and_leaves_no_piece() {
+        let in_memory: OpenDatabase =
+            Arc::new(|| Database::builder().create_with_backend(InMemoryBackend::new()));
+        let store = Store::open(&in_memory, HolderId([1; 32])).unwrap();
+        let dates = BatchDates { first_seen_at: Moment(1), dated_at: Moment(2) };
+        let batches = [0, PIECE_BYTES - 1, PIECE_BYTES, 3 * PIECE_BYTES + 1].into_iter().zip(0..).map(
+            |(length, slot)| {
+                let bytes = (0..length).map(|index| (index % 251) as u8).collect();
+                (Slot(slot), Vec::new(), Signed { bytes, signature: Bytes::from_static(b"signed") }, dates)
+            },
+        );
+        store.write(Change { batches: batches.clone().collect(), ..Default::default() }).unwrap();
+        for (slot, _, signed, _) in batches {
+            assert_eq!(store.batch(slot).unwrap().unwrap().0, signed);
+            store.write(Change { discarded: vec![slot], ..Default::default() }).unwrap();
+            assert!(store.batch(slot).unwrap().is_none());
+        }
+        assert!(store.read(|tables| Ok(tables.open_table(BATCH_PIECES)?.is_empty()?)).unwrap());
     }
 }

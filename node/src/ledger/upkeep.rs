@@ -8,7 +8,12 @@ use itertools::Itertools;
 use surety_proto::{ids::OrgId, record::Topic};
 use tokio::time::{sleep, timeout};
 
-use super::{Ledger, State, load, shelves::Book, store::Change};
+use super::{
+    Ledger, State,
+    load::{self, Stores},
+    registry::Edition,
+    store::{Change, EDITIONS},
+};
 use crate::{
     activity::Activity,
     error::{Doing, Result},
@@ -49,6 +54,7 @@ impl Ledger {
 
     /// Drops all that this node knows of an org. The user's files stay as they are.
     fn forget(&self, id: OrgId) -> Result<()> {
+        let mut editions = self.with_store(|store| store.editions())?;
         let (mut state, mut change) = (self.state.write(), Change::default());
         let Some(org) = state.views.orgs.remove(&id) else { return Ok(()) };
         let folders = state.inventory.folders().filter(|(_, setup, _)| setup.org == id);
@@ -65,13 +71,17 @@ impl Ledger {
         state.feeds.remove(id, |_| true);
         change.add_inventory(&mut state.inventory)?;
         change.discarded = std::mem::take(&mut state.feeds.discarded);
-        change.wiped.push(Book::Org(id));
+        editions.remove(&id);
+        change.set(EDITIONS, &editions)?;
         drop(state);
         tracing::warn!("{} has revoked this node, which now forgets it; no file is touched", org.slug());
         self.write(change)?;
         self.changed.notify_waiters();
         self.announce_reshaping();
-        self.store.write().as_mut().map_or(Ok(()), |store| store.shrink())
+        let shrink = |Stores { store, registry }: &mut Stores| {
+            registry.keep_only(|org| org != id).and_then(|()| store.shrink())
+        };
+        self.stores.write().as_mut().map_or(Ok(()), shrink)
     }
 
     /// The old views go on answering meanwhile. They already refuse a revoked member.
@@ -81,8 +91,9 @@ impl Ledger {
         let feeds = state.feeds.copy_of(id);
         drop(state);
         if let Some(org) = &mut rebuilt {
-            self.with_store(|store| load::fill(org, store, &feeds, self.now().moment))?;
-            org.settle(self.now().moment);
+            self.with_stores(|Stores { store, registry }| {
+                load::fill(org, registry.load(id), store, &feeds, self.now().moment)
+            })?;
         }
         let mut state = self.state.write();
         state.outdated.remove(&id);
@@ -97,20 +108,27 @@ impl Ledger {
 
     fn save(&self, id: OrgId) -> Result<()> {
         let mut change = Change::default();
-        {
+        let is_whole = {
             // These views hold nothing of a revoked member's ledger, so it goes with the old pages.
             let State { views, feeds, .. } = &mut *self.state.write();
             let Some(org) = views.org(id) else { return Ok(()) };
             feeds.remove(id, |feed| feed.topic == Topic::Ledger && org.roster.is_revoked(feed.author));
             change.discarded = std::mem::take(&mut feeds.discarded);
-            change.wiped.extend(org.saved.is_none().then_some(Book::Org(id)));
-        }
+            org.saved.is_none()
+        };
         let state = self.state.read();
         let coverage = load::coverage(&state.feeds, id, state.feeds.next_slot);
         let pages = state.views.org(id).map(|org| org.take_changed(&coverage)).transpose();
         drop(state);
-        change.pages.extend(pages.doing("encode the registry")?.map(|pages| (Book::Org(id), pages)));
-        self.write(change)?;
+        let (pages, edition) =
+            (pages.doing("encode the registry")?.unwrap_or_default(), Edition(self.random.id()));
+        self.write_with(|Stores { store, registry }| {
+            let (mut editions, before) = (store.editions()?, registry.edition(id)?.filter(|_| !is_whole));
+            editions.insert(id, before.into_iter().chain([edition]).collect());
+            change.set(EDITIONS, &editions)?;
+            store.write(change)?;
+            registry.save(id, edition, pages, is_whole)
+        })?;
         if let Some(org) = self.state.write().views.orgs.get_mut(&id) {
             (org.saved, org.unsaved_records) = (Some(coverage), 0);
         }
@@ -130,8 +148,8 @@ impl Ledger {
 
     /// The stored size of an org's registry, and of the evidence beside it. This blocks.
     pub fn saved_bytes(&self, org: OrgId) -> Result<(u64, u64)> {
-        let shelf = self.with_store(|store| store.shelf(Book::Org(org)))?;
-        let bytes = |first, last| shelf.bytes(first, last).doing("read db.redb");
+        let shelf = self.with_stores(|stores| stores.registry.shelf(org))?;
+        let bytes = |first, last| shelf.bytes(first, last).doing("read registry.redb");
         Ok((bytes(Part::Summary, Part::Blobs)?, bytes(Part::FirstClaims, Part::FirstSamples)?))
     }
 }

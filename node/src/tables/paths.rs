@@ -1,6 +1,6 @@
 //! Paths as a tree, in which each stores only its last part. A path keeps its number for good.
 
-use std::{hash::BuildHasher, num::NonZero};
+use std::{hash::BuildHasher, num::NonZero, sync::OnceLock};
 
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
@@ -44,8 +44,9 @@ pub struct PathTable {
     pages: Pages<NamePage>,
     #[serde(skip)]
     links: Vec<Links>,
+    /// Made by the first look-up, since a search and a report need none.
     #[serde(skip)]
-    by_name: HashTable<PathIdx>,
+    by_name: OnceLock<HashTable<PathIdx>>,
     #[serde(skip)]
     hasher: foldhash::fast::RandomState,
 }
@@ -56,12 +57,27 @@ fn row(pages: &[NamePage], path: PathIdx) -> (PathIdx, &[u8]) {
     (page.parents[row], &page.names[start as usize..page.ends[row] as usize])
 }
 
+fn list(by_name: &mut HashTable<PathIdx>, hasher: &impl BuildHasher, pages: &[NamePage], path: PathIdx) {
+    let hash = |&path: &PathIdx| hasher.hash_one(row(pages, path));
+    by_name.insert_unique(hash(&path), path, hash);
+}
+
 fn parts(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|part| !part.is_empty())
 }
 
 fn linked(link: Option<NonZero<u32>>) -> Option<PathIdx> {
     link.map(|number| PathIdx(number.get()))
+}
+
+fn link_next(links: &mut Vec<Links>, folder: PathIdx) -> PathIdx {
+    let path = PathIdx(links.len() as u32);
+    links.reserve_exact(growth(links.len(), links.capacity(), 1));
+    links.push(Links::default());
+    if let Some(number) = NonZero::new(path.0) {
+        links[path.bit()].next_sibling = links[folder.bit()].first_child.replace(number);
+    }
+    path
 }
 
 impl Default for PathTable {
@@ -98,8 +114,13 @@ impl PathTable {
     }
 
     pub fn child(&self, folder: PathIdx, name: &[u8]) -> Option<PathIdx> {
+        let by_name = self.by_name.get_or_init(|| {
+            let mut by_name = HashTable::with_capacity(self.links.len());
+            (1..self.len()).for_each(|path| list(&mut by_name, &self.hasher, &self.pages, PathIdx(path)));
+            by_name
+        });
         let key = (folder, name);
-        self.by_name.find(self.hasher.hash_one(key), |&path| row(&self.pages, path) == key).copied()
+        by_name.find(self.hasher.hash_one(key), |&path| row(&self.pages, path) == key).copied()
     }
 
     pub fn find(&self, top: PathIdx, path: &[u8]) -> Option<PathIdx> {
@@ -135,17 +156,9 @@ impl PathTable {
         page.names.extend_from_slice(name);
         page.ends.push(page.names.len() as u32);
         page.parents.push(folder);
-        self.link_next()
-    }
-
-    fn link_next(&mut self) -> PathIdx {
-        let (path, Self { pages, links, by_name, hasher }) = (PathIdx(self.len()), self);
-        links.reserve_exact(growth(links.len(), links.capacity(), 1));
-        links.push(Links::default());
-        if let Some(number) = NonZero::new(path.0) {
-            links[path.bit()].next_sibling = links[row(pages, path).0.bit()].first_child.replace(number);
-            let hash = |&path: &PathIdx| hasher.hash_one(row(pages, path));
-            by_name.insert_unique(hash(&path), path, hash);
+        let path = link_next(&mut self.links, folder);
+        if let Some(by_name) = self.by_name.get_mut() {
+            list(by_name, &self.hasher, &self.pages, path);
         }
         path
     }
@@ -157,8 +170,11 @@ impl PathTable {
     pub fn load(&mut self, shelf: &dyn Shelf) -> anyhow::Result<()> {
         self.pages.load(Part::Paths, shelf)?;
         let count = self.pages.iter().map(|page| page.ends.len()).sum();
-        (self.links, self.by_name) = (Vec::with_capacity(count), HashTable::with_capacity(count));
-        (0..count).for_each(|_| _ = self.link_next());
+        self.links = Vec::with_capacity(count);
+        self.pages
+            .iter()
+            .flat_map(|page| &page.parents)
+            .for_each(|&folder| _ = link_next(&mut self.links, folder));
         Ok(())
     }
 }

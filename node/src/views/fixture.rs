@@ -11,7 +11,7 @@ use surety_proto::{
     time::{Moment, WallTime},
 };
 
-use super::{Arrival, Coverage, OrgView, Views};
+use super::{Arrival, Coverage, OrgView, SavedView, Views};
 use crate::tables::{Part, Shelf};
 
 #[derive(Default)]
@@ -88,10 +88,13 @@ impl Fixture {
     }
 
     pub fn write(&mut self, author: u8, topic: Topic, record: Record) {
+        self.write_batch(author, topic, vec![record]);
+    }
+
+    pub fn write_batch(&mut self, author: u8, topic: Topic, records: Vec<Record>) {
         let author = identity(author);
         let feed = FeedId { org: charter().org(), topic, author: author.id() };
-        let batch =
-            author.sign(feed, self.heads.get(&feed).copied(), WallTime(self.now), vec![record]).remove(0);
+        let batch = author.sign(feed, self.heads.get(&feed).copied(), WallTime(self.now), records).remove(0);
         self.heads.insert(feed, batch.link);
         if matches!(topic, Topic::Profile | Topic::Policy) {
             self.unpaged.push(batch.clone());
@@ -105,7 +108,7 @@ impl Fixture {
         let pages = self.org().take_changed(&coverage).unwrap();
         self.saved.0.extend(pages.into_iter().map(|page| ((page.part as u8, page.number), page.bytes)));
         let mut org = OrgView::new(self.org().membership.clone()).unwrap();
-        org.load(&self.saved, |_| true).unwrap();
+        org.resume(SavedView::load(&self.saved).unwrap());
         self.unpaged.iter().for_each(|batch| org.apply(batch.clone(), self.arrival()));
         self.views.orgs.insert(org.id, org);
     }

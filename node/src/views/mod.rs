@@ -28,7 +28,7 @@ pub use self::{
     files::{FileRef, Root, RootIdx},
     members::{HolderIdx, Member},
     org::{Arrival, OrgView},
-    saved::Coverage,
+    saved::{Coverage, SavedView},
     search::{Hit, Tier},
 };
 

@@ -29,9 +29,11 @@ enum Kind {
 /// The state of a path that has one version, with a clock and an mtime that fit, as nearly all have.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Head {
+    #[serde(with = "postcard::fixint::le")]
     id: u64,
     clock: u32,
     /// In nanoseconds.
+    #[serde(with = "postcard::fixint::le")]
     mtime: i64,
     author: HolderIdx,
     kind: Kind,

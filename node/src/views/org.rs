@@ -245,8 +245,21 @@ impl OrgView {
         }
     }
 
-    fn apply_ledger(&mut self, source: Source, records: Vec<Record>) {
+    /// Claims get their rows as they come, and counting is twice as fast if that is in the order of their blobs.
+    /// Only attestations of different SHA-256s change places, and those do not bear on each other.
+    fn line_up(&self, records: &mut [Record]) {
+        let hash = |record: &Record| match record {
+            Record::Attestation(attestation) => Some(attestation.content.hash),
+            _ => None,
+        };
+        for run in records.chunk_by_mut(|left, right| hash(left).and(hash(right)).is_some()) {
+            run.sort_by_cached_key(|record| self.blobs.with_hash(hash(record)?).min());
+        }
+    }
+
+    fn apply_ledger(&mut self, source: Source, mut records: Vec<Record>) {
         self.unsaved_records += records.len() as u64;
+        self.line_up(&mut records);
         for record in records {
             match record {
                 Record::Attestation(attestation) => self.attest(source, attestation),

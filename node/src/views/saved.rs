@@ -21,6 +21,32 @@ pub struct Coverage {
 
 type Holders = Vec<(HolderId, Option<Moment>)>;
 
+/// What an org's pages hold.
+#[derive(Deserialize)]
+pub struct SavedView {
+    pub coverage: Coverage,
+    clock: u64,
+    holders: Holders,
+    roots: Vec<Root>,
+    names: Names,
+    blobs: Blobs,
+    claims: Claims,
+}
+
+impl SavedView {
+    pub fn load(shelf: &dyn Shelf) -> anyhow::Result<Self> {
+        let mut saved: Self = load_summary(shelf)?;
+        let Self { names, blobs, claims, .. } = &mut saved;
+        let (loaded, also) =
+            rayon::join(|| names.load(shelf), || blobs.load(shelf).and_then(|()| claims.load(shelf)));
+        loaded.and(also).map(|()| saved)
+    }
+
+    pub fn blob_count(&self) -> u32 {
+        self.blobs.len()
+    }
+}
+
 impl OrgView {
     /// The pages that changed since they were last taken.
     pub fn take_changed(&self, coverage: &Coverage) -> anyhow::Result<Vec<Page>> {
@@ -41,18 +67,8 @@ impl OrgView {
         Ok(pages)
     }
 
-    /// Fills a new view from its pages, if `is_current` takes them. An error leaves it as it was.
-    pub fn load(
-        &mut self,
-        shelf: &dyn Shelf,
-        is_current: impl FnOnce(&Coverage) -> bool,
-    ) -> anyhow::Result<()> {
-        let (coverage, clock, holders, roots, mut names, mut blobs, mut claims) =
-            load_summary::<(Coverage, u64, Holders, Vec<Root>, Names, Blobs, Claims)>(shelf)?;
-        anyhow::ensure!(is_current(&coverage), "the members have changed since it was saved");
-        let (loaded, also) =
-            rayon::join(|| names.load(shelf), || blobs.load(shelf).and_then(|()| claims.load(shelf)));
-        loaded.and(also)?;
+    /// Has a new view go on from a saved one.
+    pub fn resume(&mut self, SavedView { coverage, clock, holders, roots, names, blobs, claims }: SavedView) {
         self.members = Members::default();
         for (id, last_signed_at) in holders {
             self.members
@@ -64,6 +80,5 @@ impl OrgView {
         self.counts.touch_all(&blobs);
         (self.saved, self.clock, self.roots) = (Some(coverage), clock, roots);
         (self.names, self.blobs, self.claims) = (names, blobs, claims);
-        Ok(())
     }
 }

@@ -21,7 +21,7 @@ use super::{fixture::*, *};
 #[derive(Debug, Clone)]
 enum Step {
     Save { root: u8, path: u8, blob: Option<u8> },
-    Attest { holder: u8, blob: u8, object: u8, is_held: bool, has_right_root: bool },
+    Attest { holder: u8, batch: Vec<Said> },
     Pass { holder: u8, blob: u8 },
     Fail { holder: u8, blob: u8 },
     SetWindow { root: u8, seconds: u8 },
@@ -29,12 +29,21 @@ enum Step {
     Restart,
 }
 
+#[derive(Debug, Clone)]
+struct Said {
+    blob: u8,
+    object: u8,
+    is_held: bool,
+    has_right_root: bool,
+}
+
 fn step() -> impl Strategy<Value = Step> {
     let (holder, blob, often) = (1..4u8, 0..4u8, || prop::bool::weighted(0.85));
+    let said = (blob.clone(), 0..6u8, often(), often())
+        .prop_map(|(blob, object, is_held, has_right_root)| Said { blob, object, is_held, has_right_root });
     prop_oneof![
             3 => (0..2u8, 0..3u8, prop::option::weighted(0.8, blob.clone())).prop_map(|(root, path, blob)| Step::Save { root, path, blob }),
-            6 => (holder.clone(), blob.clone(), 0..6u8, often(), often())
-                .prop_map(|(holder, blob, object, is_held, has_right_root)| Step::Attest { holder, blob, object, is_held, has_right_root }),
+            6 => (holder.clone(), vec(said, 1..5)).prop_map(|(holder, batch)| Step::Attest { holder, batch }),
             2 => (holder.clone(), blob.clone()).prop_map(|(holder, blob)| Step::Pass { holder, blob }),
             1 => (holder, blob).prop_map(|(holder, blob)| Step::Fail { holder, blob }),
             1 => (0..2u8, 1..20u8).prop_map(|(root, seconds)| Step::SetWindow { root, seconds }),
@@ -92,25 +101,28 @@ impl Rack {
                     Record::Version { path, version, replaces },
                 );
             }
-            Step::Attest { holder, blob, object, is_held, has_right_root } => {
-                self.copies.entry((blob, holder)).or_default().attested =
-                    (is_held && has_right_root).then_some((now, object));
-                let content = if has_right_root {
-                    content(blob)
-                } else {
-                    Content { merkle_root: MerkleHash([99; 32]), ..content(blob) }
+            Step::Attest { holder, batch } => {
+                let attest = |Said { blob, object, is_held, has_right_root }| {
+                    self.copies.entry((blob, holder)).or_default().attested =
+                        (is_held && has_right_root).then_some((now, object));
+                    let content = if has_right_root {
+                        content(blob)
+                    } else {
+                        Content { merkle_root: MerkleHash([99; 32]), ..content(blob) }
+                    };
+                    Record::Attestation(Attestation {
+                        content,
+                        state: if is_held { CopyState::Full } else { CopyState::Withdrawn },
+                        bytes_held: content.size,
+                        verified_at: Some(WallTime(now)),
+                        object: ObjectId(object.into()),
+                        damaged: false,
+                        clears: vec![],
+                        is_restated: false,
+                    })
                 };
-                let attestation = Attestation {
-                    content,
-                    state: if is_held { CopyState::Full } else { CopyState::Withdrawn },
-                    bytes_held: content.size,
-                    verified_at: Some(WallTime(now)),
-                    object: ObjectId(object.into()),
-                    damaged: false,
-                    clears: vec![],
-                    is_restated: false,
-                };
-                self.fixture.write(holder, Topic::Ledger, Record::Attestation(attestation));
+                let records = batch.into_iter().map(attest).collect();
+                self.fixture.write_batch(holder, Topic::Ledger, records);
             }
             Step::Pass { holder, blob } => {
                 self.copies.entry((blob, holder)).or_default().sampled_at = Some(now);

@@ -106,6 +106,28 @@ fn a_database_that_is_lost_or_damaged_anywhere_stops_the_node_with_the_way_back(
     assert_eq!(fs::read(&nas.blobs()[0]).unwrap(), b"stored");
 }
 
+#[test]
+fn a_registry_that_is_lost_or_damaged_is_made_anew() {
+    let rack = Rack::new();
+    let [mut nas] = rack.org(["nas"], BLIND);
+    nas.hold(&rack.folder("files", 3, 100));
+    let is_saved = |nas: &Node| nas.json(&["status"])["registry_bytes"].as_u64() > Some(0);
+    until("the views are saved", || is_saved(&nas));
+    nas.stop();
+    let path = nas.data.join("registry.redb");
+    let good = fs::read(&path).unwrap();
+    let mut rotten = good.clone();
+    rotten.iter_mut().skip(PAGE + 70).step_by(PAGE).for_each(|byte| *byte ^= 0x55);
+    for damaged in [None, Some(&[][..]), Some(&good[..100]), Some(&rotten), Some(&bytes_of(0, good.len()))] {
+        damaged.map_or_else(|| fs::remove_file(&path).unwrap(), |bytes| write(&path, bytes));
+        nas.start(BLIND);
+        assert_eq!(nas.spread(), json!({ "1": 3 }));
+        nas.kill();
+    }
+    nas.start(BLIND);
+    until("the views are saved again", || is_saved(&nas));
+}
+
 /// A blob that was fetched again would be another file.
 fn inodes(blobs: &[PathBuf]) -> Vec<u64> {
     blobs.iter().map(|blob| fs::metadata(blob).unwrap().ino()).collect()

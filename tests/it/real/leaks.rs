@@ -479,8 +479,9 @@ async fn no_call_tells_any_caller_what_is_kept_from_it_or_whether_that_exists() 
     // The test now takes each caller's place on the link.
     for (who, mut node, kept, mut walked) in walks {
         node.stop();
-        let (stored, peer) =
-            (fs::read(node.data.join("db.redb")).unwrap(), Impostor::start(identity_of(&node)).await);
+        let stored =
+            ["db.redb", "registry.redb"].map(|file| fs::read(node.data.join(file)).unwrap()).concat();
+        let peer = Impostor::start(identity_of(&node)).await;
         for (subject, kept) in kept {
             assert!(!has(&stored, subject.root.as_bytes()), "{who} has {} on its disk", subject.root);
             let real = walk_link(&peer, &server, subject, ticket.org).await;

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use parking_lot::Mutex;
-use redb::{BackendError, StorageBackend};
+use redb::{BackendError, Database, DatabaseError, StorageBackend, StorageError};
 use surety_node::env::Random;
 
 use super::power::Power;
@@ -28,6 +28,27 @@ impl SimFile {
         self.1.draw()?;
         change(&mut contents);
         Ok(())
+    }
+
+    pub fn open(&self) -> Result<Database, DatabaseError> {
+        redb::Builder::new().create_with_backend(self.clone())
+    }
+
+    /// A power cut can leave a file half made.
+    pub fn open_or_begin_anew(&self) -> Result<Database, DatabaseError> {
+        match self.open() {
+            Err(DatabaseError::Storage(StorageError::Io(cause)))
+                if cause.kind() == io::ErrorKind::InvalidData =>
+            {
+                self.replace(Vec::new());
+                self.open()
+            }
+            opened => opened,
+        }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.0.lock().bytes.clone()
     }
 
     pub fn replace(&self, bytes: Vec<u8>) {

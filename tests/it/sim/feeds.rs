@@ -332,23 +332,75 @@ fn saved_pages_that_have_rotted_are_made_anew() {
         world.fill(2, 100).await;
         sleep(MINUTE).await;
         nas.crash().await;
-        let database = redb::Builder::new().create_with_backend(nas.database.clone()).unwrap();
-        let tables = database.begin_write().unwrap();
-        let pieces = redb::TableDefinition::<(&[u8], u8, u32, u32), &[u8]>::new("pieces");
-        let mut pieces = tables.open_table(pieces).unwrap();
-        let rows = redb::ReadableTable::iter(&pieces).unwrap().flatten();
-        let keys: Vec<_> =
-            rows.map(|(key, _)| (key.value().0.to_vec(), key.value().1)).filter(|key| key.1 == 1).collect();
-        assert_eq!(keys.len(), 2, "the paths of the org, and those of the folder");
-        keys.iter()
-            .for_each(|(book, part)| _ = pieces.insert((&book[..], *part, 0, 0), &b"rot"[..]).unwrap());
-        drop(pieces);
-        tables.commit().unwrap();
-        drop(database);
+        for file in [&nas.database, &nas.registry] {
+            let database = file.open().unwrap();
+            let tables = database.begin_write().unwrap();
+            let pieces = redb::TableDefinition::<(&[u8], u8, u32, u32), &[u8]>::new("pieces");
+            let mut pieces = tables.open_table(pieces).unwrap();
+            let rows = redb::ReadableTable::iter(&pieces).unwrap().flatten();
+            let keys: Vec<_> = rows
+                .map(|(key, _)| (key.value().0.to_vec(), key.value().1))
+                .filter(|key| key.1 == 1)
+                .collect();
+            assert_eq!(keys.len(), 1, "the paths of the folder, or those of the org");
+            keys.iter()
+                .for_each(|(book, part)| _ = pieces.insert((&book[..], *part, 0, 0), &b"rot"[..]).unwrap());
+            drop(pieces);
+            tables.commit().unwrap();
+        }
 
         nas.start().await;
         assert_eq!(nas.sync().await.published, 0);
         all_list(&all, &[("files/f0", 2), ("files/f1", 2)]).await;
+    });
+}
+
+#[test]
+fn saved_views_count_only_with_the_database_that_they_were_saved_from() {
+    simulate(async {
+        let world = World::new(1, WINDOW, World::quiet()).await;
+        let [nas, backup, laptop] = &world.hosts;
+        world.fill(1, 100).await;
+        backup.crash().await;
+        laptop.crash().await;
+        let publish = async |name| {
+            nas.disk.write(name, vec![1; 100]);
+            nas.sync().await;
+            sleep(MINUTE).await;
+            (nas.back_up(), nas.registry.bytes())
+        };
+        let names_with = async |database: &Vec<u8>, registry: &Vec<u8>| {
+            nas.restore(database.clone()).await;
+            nas.registry.replace(registry.clone());
+            nas.start().await;
+            nas.files().await.into_iter().map(|(name, _)| name).collect::<Vec<_>>()
+        };
+        let (early, later) = (publish("f1").await, publish("f2").await);
+        assert_ne!(early.1, later.1);
+        for registry in [&early.1, &later.1, &Vec::new()] {
+            assert_eq!(names_with(&later.0, registry).await, ["files/f0", "files/f1", "files/f2"]);
+        }
+        nas.disk.contents().files.remove("f2");
+        for registry in [&later.1, &early.1] {
+            assert_eq!(names_with(&early.0, registry).await, ["files/f0", "files/f1"]);
+        }
+    });
+}
+
+#[test]
+fn a_failed_save_of_the_views_loses_nothing_and_is_tried_again() {
+    simulate(async {
+        let world = World::new(1, WINDOW, World::quiet()).await;
+        let nas = &world.hosts[0];
+        let has_failed =
+            async || nas.status().await.workers.iter().any(|worker| worker.error.contains("registry.redb"));
+        nas.registry.0.lock().is_disk_full = true;
+        world.fill(2, 100).await;
+        until("the save fails", MINUTE, has_failed).await;
+        nas.registry.0.lock().is_disk_full = false;
+        until("the save succeeds", 2 * MINUTE, async || !has_failed().await).await;
+        nas.restart().await;
+        all_list(&[nas], &[("files/f0", 2), ("files/f1", 2)]).await;
     });
 }
 

@@ -15,7 +15,7 @@ use surety_node::{
     Caller::Operator,
     activity::Meter,
     assemble,
-    env::{Clock, Env, Random, Tasks},
+    env::{Clock, Databases, Env, Random, Tasks},
     error::Result,
     home::{Options, RecoveryKeys, Settings},
     ops::Ops,
@@ -126,6 +126,8 @@ pub struct Host {
     pub disk: SimDisk,
     pub store: SimDisk,
     pub database: SimFile,
+    /// No backup has it, so after a restore it is ahead of the database.
+    pub registry: SimFile,
     pub settings: Settings,
     pub recovery_key: Arc<KeptKey>,
     network: Arc<Network>,
@@ -215,6 +217,7 @@ impl Host {
             store: SimDisk::new(!volume, DATA, clock.clone(), power.clone()),
             clock,
             database: SimFile(Arc::default(), power.clone()),
+            registry: SimFile(Arc::default(), power.clone()),
             power,
             settings: Options { name: name.parse().ok(), ..options.clone() }
                 .over(Options::default(), DATA.as_ref())
@@ -231,6 +234,7 @@ impl Host {
         let new = Self::new("twin", &Options::default(), &self.network, &self.random);
         new.clock.step(self.clock.skew_ms());
         new.database.replace(self.back_up());
+        new.registry.replace(self.registry.bytes());
         let [disk, store] =
             [&self.disk, &self.store].map(|disk| disk.image(new.clock.clone(), new.power.clone()));
         let (identity, settings) = (self.identity.clone(), self.settings.clone());
@@ -260,9 +264,17 @@ impl Host {
         self.ops().folders.hold(Operator, hold, &Meter::default()).await.unwrap();
     }
 
+    pub fn databases(&self) -> [&SimFile; 2] {
+        [&self.database, &self.registry]
+    }
+
+    pub fn has_full_database(&self) -> bool {
+        self.databases().iter().any(|file| file.0.lock().is_disk_full)
+    }
+
     /// The database as a backup would take it.
     pub fn back_up(&self) -> Vec<u8> {
-        self.database.0.lock().bytes.clone()
+        self.database.bytes()
     }
 
     /// Leaves the node stopped.
@@ -284,7 +296,8 @@ impl Host {
     }
 
     pub async fn try_start(&self) -> Result<()> {
-        let (file, disks) = (self.database.clone(), Arc::new(Disks(self.disk.clone(), self.store.clone())));
+        let (main, registry) = (self.database.clone(), self.registry.clone());
+        let disks = Arc::new(Disks(self.disk.clone(), self.store.clone()));
         let env = Env {
             clock: self.clock.clone(),
             random: Random::from_seed(self.random.id()),
@@ -292,7 +305,10 @@ impl Host {
             disk: disks.clone(),
             writer: disks,
             link: self.network.attach(self.port, self.power.clone()),
-            database: Arc::new(move || redb::Builder::new().create_with_backend(file.clone())),
+            databases: Databases {
+                main: Arc::new(move || main.open()),
+                registry: Arc::new(move || registry.open_or_begin_anew()),
+            },
         };
         let (identity, keys) = (self.identity.clone(), self.recovery_key.clone());
         let remote = self.bucket.clone().map(|bucket| Arc::new(bucket) as Arc<dyn Remote>);
@@ -325,14 +341,14 @@ impl Host {
         self.halt().await;
         let on_disks: u64 =
             [&self.disk, &self.store].iter().map(|disk| disk.contents().cut_power(&self.random)).sum();
-        on_disks + self.database.cut_power(&self.random)
+        on_disks + self.database.cut_power(&self.random) + self.registry.cut_power(&self.random)
     }
 
     /// Only the process dies, so all that it wrote reaches the disks.
     pub async fn kill(&self) {
         self.halt().await;
         [&self.disk, &self.store].iter().for_each(|disk| disk.contents().write_back());
-        self.database.replace(self.back_up());
+        self.databases().iter().for_each(|file| file.replace(file.bytes()));
     }
 
     /// Gives the node a command that nobody waits for, and that ends with it.

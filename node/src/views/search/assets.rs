@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use memchr::memmem::Finder;
+use rayon::prelude::*;
 use surety_proto::{
     note::{Note, is_note, stem},
     text::fold,
@@ -133,6 +134,12 @@ impl Assets {
 impl OrgView {
     pub(super) fn assets<'a>(&self, root: &'a Root) -> &'a Assets {
         root.assets.get_or_init(|| Assets::of(self, root))
+    }
+
+    /// Works out side by side those that are out of date.
+    pub(super) fn find_assets(&self) {
+        let changed = self.roots.iter().filter(|root| root.assets.get().is_none()).collect_vec();
+        changed.into_par_iter().for_each(|root| _ = self.assets(root));
     }
 
     /// The notes that describe a path.

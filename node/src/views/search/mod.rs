@@ -21,6 +21,7 @@ use crate::tables::PathIdx;
 
 /// With fewer hits than one in this many paths, climbing from each is quicker than going down from folders.
 const FEW_HITS_IN: usize = 16;
+const HITS_AT_HAND: usize = 8;
 
 /// How many of the query's words are in a file's own name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,6 +64,16 @@ fn allows(filter: &[String], value: &str) -> bool {
 }
 
 impl OrgView {
+    /// Whether a search, with the describing of its hits, is sure to take only microseconds.
+    pub fn has_at_hand(&self, query: &Query) -> bool {
+        let Some(digits) = query.only_hash() else { return false };
+        let mut files = self.blobs.with_prefix(digits).flat_map(|blob| self.blobs.files_with(blob));
+        let is_plain = |file: FileRef| {
+            self.names.plain_files[file.path.bit()] && self.root(file.root).assets.get().is_some()
+        };
+        files.by_ref().take(HITS_AT_HAND).all(is_plain) && files.next().is_none()
+    }
+
     /// `label` is the org's name as the caller knows it.
     pub fn search(&self, label: &str, query: &Query) -> Matches<'_> {
         let mut matches = Matches { org: self, indexed: Default::default(), others: Default::default() };
@@ -70,6 +81,7 @@ impl OrgView {
             return matches;
         }
         let candidates: SmallVec<_, 4> = if query.hashes.is_empty() {
+            self.find_assets();
             matches.indexed = self.look_up(query);
             let contested = self
                 .names

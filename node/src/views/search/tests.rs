@@ -14,7 +14,7 @@ use surety_proto::{
     text::fold,
 };
 
-use super::Tier;
+use super::{HITS_AT_HAND, Tier};
 use crate::views::fixture::{Fixture, charter, content, identity};
 
 const ROOTS: [&str; 3] = ["Live 2006", "caf\u{e9}", "Zed"];
@@ -201,6 +201,25 @@ fn corpus(steps: Vec<Step>, notes: &[Note]) -> (Fixture, Vec<File>) {
         files[place].notes = describing.map(|(_, note)| note.clone()).collect();
     }
     (fixture, files)
+}
+
+#[test]
+fn only_a_hash_of_a_few_plain_files_in_roots_that_were_searched_is_at_hand() {
+    let save = |blob, path: String, replaces| Step::Save { root: 0, path, blob: Some(blob), replaces };
+    let many = (0..=HITS_AT_HAND).map(|number| save(1, format!("many{number}"), true));
+    let few = (0..HITS_AT_HAND).map(|number| save(2, format!("few{number}"), true));
+    let conflict = [3, 4].map(|blob| save(blob, "contested".to_owned(), false));
+    let (mut fixture, _) = corpus(many.chain(few).chain(conflict).collect(), &[]);
+    let is_at_hand = |fixture: &Fixture, blob, more| {
+        fixture.org().has_at_hand(&Query::parse(&format!("sha:{} {more}", content(blob).hash)).unwrap())
+    };
+    fixture.org().search("home", &Query::parse("few").unwrap());
+    assert_eq!([1, 2, 3, 5].map(|blob| is_at_hand(&fixture, blob, "")), [false, true, false, true]);
+    assert!(
+        ["few", "root:zed", "kind:song", "sha:00000000"].iter().all(|more| !is_at_hand(&fixture, 2, more))
+    );
+    fixture.restart();
+    assert!(!is_at_hand(&fixture, 2, ""));
 }
 
 proptest! {

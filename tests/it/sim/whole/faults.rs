@@ -158,14 +158,18 @@ impl Rack {
                 self.did("fault: disk unplugged", machine.name());
             }
             Fault::FullDisk => {
-                let (machine, which) = (self.any(|_| true)?, self.random.below(3));
+                let (machine, which) = (self.any(|_| true)?, self.random.below(4));
                 match [&machine.disk, &machine.store].get(which as usize) {
                     Some(disk) => disk.contents().fills_at = Some(self.random.below(8000) as usize),
-                    None => machine.database.0.lock().is_disk_full = true,
+                    None => machine.databases()[which as usize - 2].0.lock().is_disk_full = true,
                 }
                 self.did(
                     "fault: full disk",
-                    format_args!("{} of {}", ["folder", "store", "database"][which as usize], machine.name()),
+                    format_args!(
+                        "{} of {}",
+                        ["folder", "store", "database", "registry"][which as usize],
+                        machine.name()
+                    ),
                 );
             }
             Fault::BadBucket => {
@@ -243,7 +247,7 @@ impl Rack {
 
     async fn start(&self, machine: &Machine) {
         let started = machine.try_start().await;
-        let is_hindered = machine.database.0.lock().is_disk_full
+        let is_hindered = machine.has_full_database()
             || machine.store.contents().is_unplugged
             || !machine.power.is_steady();
         assert!(started.is_ok() || is_hindered, "{} does not start: {started:?}", machine.name());
@@ -262,7 +266,7 @@ impl Rack {
             self.network.state().weather = Weather::default();
         }
         for machine in self.machines.iter().filter(|machine| !machine.is_retired && is_mended(self)) {
-            machine.database.0.lock().is_disk_full = false;
+            machine.databases().iter().for_each(|file| file.0.lock().is_disk_full = false);
             machine.bucket.iter().for_each(|bucket| bucket.server.lock().loses_answers = false);
             for disk in [&machine.disk, &machine.store] {
                 let contents = &mut *disk.contents();
@@ -285,8 +289,7 @@ impl Rack {
             machine.clock.step(millis);
             return Some(());
         }
-        (machine.is_up() && machine.power.is_steady() && !machine.database.0.lock().is_disk_full)
-            .then_some(())?;
+        (machine.is_up() && machine.power.is_steady() && !machine.has_full_database()).then_some(())?;
         machine.backup = None;
         machine.clock.step(millis);
         sleep(NOTICES_STEP).await;
