@@ -7,10 +7,12 @@ from shutil import which
 
 import table
 from corpus import Corpus
-from folders import on_each_file
-from measure import Cost, Scratch
+from folders import Costs, on_each_file
+from measure import Cost, Scratch, median, scratch
 from rack import SURETY, Node
 from servers import start_minio
+
+JOBS = ("Upload", "Scrub", "Restore")
 
 
 def surety(place: Scratch, data: Corpus, is_encrypted: bool) -> tuple[Cost, Cost, Cost]:
@@ -29,6 +31,7 @@ def surety(place: Scratch, data: Corpus, is_encrypted: bool) -> tuple[Cost, Cost
     data.warm()
     upload, scrub = manager.replicate(len(data.names)), manager.time("scrub")
     place.stop("manager", "source")
+    data.warm()
     restore = place.time(SURETY, "s3", "restore", secrecy, "home/files", back)
     place.run("diff", "-r", data.top, back)
     place.remove("back")
@@ -63,18 +66,32 @@ def bare(place: Scratch, data: Corpus, is_large: bool) -> Cost:
     return place.cost(job)
 
 
-def measure(place: Scratch, data: Corpus, size: str, is_encrypted: bool = False) -> None:
-    upload, scrub, restore = surety(place, data, is_encrypted)
-    place.run("rclone", "mkdir", ":s3:rclone")
-    data.warm()
-    copy, is_large = place.time("rclone", "copy", "--s3-no-check-bucket", data.top, ":s3:rclone"), size == "LARGE"
+def all_jobs(data: Corpus, is_large: bool, is_encrypted: bool) -> Costs:
+    with scratch() as place:
+        costs = {(job, "Surety"): cost for job, cost in zip(JOBS, surety(place, data, is_encrypted), strict=True)}
+        place.run("rclone", "mkdir", ":s3:rclone")
+        data.warm()
+        costs["Upload", "rclone"] = place.time("rclone", "copy", "--s3-no-check-bucket", data.top, ":s3:rclone")
+        if which("curl") and which("openssl"):
+            costs["Upload", "the bare parts"] = bare(place, data, is_large)
+        costs["Scrub", "rclone"] = place.time("rclone", "check", "--download", data.top, ":s3:rclone")
+        data.warm()
+        costs["Restore", "rclone"] = place.time("rclone", "copy", ":s3:rclone", place.top / "back")
+        return costs
+
+
+def measure(data: Corpus, size: str, is_encrypted: bool = False) -> None:
+    is_large = size == "LARGE"
+    # MinIO's share of one large upload varies by half.
+    runs = [all_jobs(data, is_large, is_encrypted) for _ in range(3 if is_large else 1)]
+    costs = {key: median(run[key] for run in runs) for key in runs[0]}
+    upload, copy = costs["Upload", "Surety"], costs["Upload", "rclone"]
     table.beside(f"Upload {size}", upload, "rclone", copy, 1.5 if is_large else 1)
     for whose, ours, theirs, goal in (
         ("the manager", upload.cpus["manager"], copy.cpus["commands"], 2 if is_large else None),
         ("MinIO", upload.cpus["minio"], copy.cpus["minio"], None),
     ):
         table.ratio(f"…in CPU of {whose}", table.seconds(ours), f"rclone: {table.seconds(theirs)}", theirs / ours, goal)
-    if which("curl") and which("openssl"):
-        table.beside(f"Upload {size}", upload, "the bare parts", bare(place, data, is_large))
-    table.beside(f"Scrub {size}", scrub, "rclone", place.time("rclone", "check", "--download", data.top, ":s3:rclone"))
-    table.beside(f"Restore {size}", restore, "rclone", place.time("rclone", "copy", ":s3:rclone", place.top / "back"))
+    for job, peer in (("Upload", "the bare parts"), ("Scrub", "rclone"), ("Restore", "rclone")):
+        if (job, peer) in costs:
+            table.beside(f"{job} {size}", costs[job, "Surety"], peer, costs[job, peer])

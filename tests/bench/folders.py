@@ -25,6 +25,7 @@ GOALS = {
     ("LARGE", "Copy", "rsync"): 1,
     ("SMALL", "Copy", "rsync"): 2,
 }
+LIMITS = ("the disk", "bare SHA-256")
 READ_BYTES_PER_SECOND = 1e9
 
 
@@ -50,7 +51,8 @@ def cold(job: Callable[[], Cost]) -> Cost:
 
 def hardware(place: Scratch, data: Corpus) -> Costs:
     data.warm()
-    costs = {("Index", "bare SHA-256"): on_each(place, data, "openssl dgst -sha256 @")}
+    hash_all = partial(on_each, place, data, "openssl dgst -sha256 @")
+    costs = {("Index", "bare SHA-256"): hash_all(), ("Scrub", "bare SHA-256"): cold(hash_all)}
     write = f"dd if=@ of={place.top}/written/@ bs=4M oflag=direct conv=fsync"
     (place.top / "written" / data.names[0]).parent.mkdir(parents=True)
     costs["Copy", "the disk"] = on_each(place, data, write)
@@ -110,10 +112,10 @@ def read(nas: Node, data: Corpus) -> None:
     size, sha256 = data.size / len(data.names), nas.json("where", f"home/files/{data.names[0]}")["sha256"]
     nas.run("shards", "add", "home", data.top / data.names[1], "--name", "set", "--shard-size", "1GiB")
     for job, call in {"blob": ("read", "home", sha256), "shard": ("read-shard", "home", "set", "0")}.items():
-        cost = nas.place.cost(partial(nas.probe, *call), runs=7)
-        rate = size / cost.wall
+        wall = nas.probe(*call, runs=15)["whole"]
+        rate = size / wall
         goal = table.verdict("1 GB/s", rate >= READ_BYTES_PER_SECOND)
-        table.row(f"Read a {job} over gRPC", table.shown(cost), "", f"{rate / 1e9:.2f} GB/s", goal)
+        table.row(f"Read a {job} over gRPC", table.seconds(wall), "", f"{rate / 1e9:.2f} GB/s", goal)
 
 
 def measure(place: Scratch, data: Corpus, size: str) -> None:
@@ -138,7 +140,7 @@ def measure(place: Scratch, data: Corpus, size: str) -> None:
     for job, cost in ours.items():
         for peer in sorted(peer for done, peer in theirs if done == job):
             table.beside(f"{job} {size}", cost, peer, theirs[job, peer], GOALS.get((size, job, peer)))
-    scrubs = [(cost.cpu, peer) for (job, peer), cost in theirs.items() if job == "Scrub" and peer != "the disk"]
+    scrubs = [(cost.cpu, peer) for (job, peer), cost in theirs.items() if job == "Scrub" and peer not in LIMITS]
     if is_large and scrubs:
         (cpu, peer), own = min(scrubs), ours["Scrub"].cpu
         table.ratio("Scrub LARGE, in CPU", table.seconds(own), f"{peer}: {table.seconds(cpu)}", cpu / own, 2)

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,9 +139,14 @@ def scratch() -> Iterator[Scratch]:
             place.log.close()
 
 
+def median(costs: Iterable[Cost]) -> Cost:
+    """The one with the median wall time."""
+    in_order = sorted(costs, key=lambda cost: cost.wall)
+    return in_order[len(in_order) // 2]
+
+
 def middle(job: Callable[[], Cost]) -> Cost:
-    """Of three runs, the one with the median wall time."""
-    return sorted((job() for _ in range(3)), key=lambda cost: cost.wall)[1]
+    return median(job() for _ in range(3))
 
 
 def empty_cache() -> None:

@@ -89,7 +89,7 @@ def measure(place: Scratch, seed: int, files: int, kept_in: Path | None) -> None
     table.beside("A walk that finds no change", nas.time("sync", runs=3), "find", find, 1 / 1.5)
     place.stop(*place.daemons)
     for node, role in ((laptop, "with no bytes"), (nas, "the holder")):
-        database = node.data / "db.redb"
-        place.run("cat", database, keeps_output=False)
+        databases = list(node.data.glob("*.redb"))
+        place.run("cat", *databases, keeps_output=False)
         table.within(f"Start to first search and report, {role}", middle(partial(first_answers, node)), 1)
-        table.note(f"`db.redb`, {role}", table.megabytes(database.stat().st_blocks * 512))
+        table.note(f"Both databases, {role}", table.megabytes(sum(file.stat().st_blocks * 512 for file in databases)))

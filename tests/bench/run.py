@@ -53,7 +53,7 @@ def main() -> None:
                 if part == "folders":
                     folders.measure(place, data, size)
                 else:
-                    bucket.measure(place, data, size, asked.encrypted)
+                    bucket.measure(data, size, asked.encrypted)
     if "latency" in asked.only:
         table.heading("Latency")
         with scratch() as place:
