@@ -1,6 +1,12 @@
 //! Gets a blob's chunks from whoever has them.
 
-use std::{collections::BTreeMap, fmt::Display, ops::Range, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{
@@ -54,11 +60,20 @@ pub struct Job {
     pub is_paced: bool,
     pub meter: Arc<Meter>,
     pub written_bytes: Counter,
+    /// Peers that have sent other bytes. They are asked last, and raced against no other.
+    pub(super) liars: Mutex<BTreeSet<HolderId>>,
 }
 
 impl Job {
     pub fn new(org: OrgId, suppliers: Suppliers, is_paced: bool, meter: Arc<Meter>) -> Arc<Self> {
-        Arc::new(Self { org, suppliers, is_paced, meter, written_bytes: Counter::default() })
+        Arc::new(Self {
+            org,
+            suppliers,
+            is_paced,
+            meter,
+            written_bytes: Counter::default(),
+            liars: Mutex::default(),
+        })
     }
 }
 
@@ -352,8 +367,9 @@ impl Fetcher {
             if attempt > 0 {
                 sleep(FIRST_RETRY * (1 << attempt)).await;
             }
-            let mut peers = self.worth_asking(job, round.turn);
+            let (mut peers, liars) = (self.worth_asking(job, round.turn), job.liars.lock().clone());
             peers.retain(|peer| !round.shunned.contains(peer));
+            peers.sort_by_key(|peer| liars.contains(peer));
             let (mut peers, mut asking, mut may_pass) = (peers.into_iter(), FuturesUnordered::new(), false);
             while !round.is_whole() {
                 let next = peers.next();
@@ -362,7 +378,8 @@ impl Fetcher {
                     asking.push(async move { (peer, missing, self.ask(peer, job.org, asked).await) });
                 }
                 let patience = self.trust.lock().patience();
-                let answer = match next.filter(|_| peers.len() > 0) {
+                let has_rival = peers.as_slice().first().is_some_and(|rival| !liars.contains(rival));
+                let answer = match next.filter(|_| has_rival) {
                     None => asking.next().await,
                     Some(peer) => match timeout(patience, asking.next()).await {
                         Ok(answer) => answer,

@@ -109,9 +109,10 @@ impl Fetcher {
                 break;
             }
             self.activity.bad_chunks.add(bad);
-            round.shunned[shunned..]
-                .iter()
-                .for_each(|&peer| self.trust.lock().note(peer, Conduct::SentBadBytes));
+            for &peer in &round.shunned[shunned..] {
+                self.trust.lock().note(peer, Conduct::SentBadBytes);
+                job.liars.lock().insert(peer);
+            }
             self.fill(job, &mut round).await;
         }
         round.got.into_iter().map_ok(|arrival| arrival.data).collect()
