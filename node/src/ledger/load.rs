@@ -12,7 +12,7 @@ use surety_proto::{
 };
 
 use super::{
-    registry::{Edition, Registry},
+    registry::{Edition, Fits, Registry},
     store::{SETUP, Store, UNDERWAY},
 };
 use crate::{
@@ -39,17 +39,20 @@ pub struct Loaded {
 
 /// One thread checks all of a file, so the two are opened and loaded side by side.
 pub fn pages(databases: &Databases, tasks: &Tasks, me: HolderId) -> Result<(Stores, Loaded)> {
-    let (own, cached) = tasks.side_by_side(
+    let (own, (saved, registry)) = tasks.side_by_side(
         || Store::open(&databases.main, me).and_then(|store| Ok((inventory(&store)?, store))),
-        || Registry::open(&databases.registry).and_then(|registry| Ok((saved_views(&registry)?, registry))),
+        || {
+            let registry = Registry::open(&databases.registry);
+            (saved_views(&registry), registry)
+        },
     );
-    let ((inventory, store), (saved, registry)) = (own?, cached?);
+    let (inventory, store) = own?;
     Ok((Stores { store, registry }, Loaded { inventory, saved }))
 }
 
-fn saved_views(registry: &Registry) -> Result<BTreeMap<OrgId, (Edition, SavedView)>> {
-    let orgs = registry.editions()?.into_par_iter();
-    Ok(orgs.filter_map(|(org, _)| Some((org, registry.load(org)?))).collect())
+fn saved_views(registry: &Registry) -> BTreeMap<OrgId, (Edition, SavedView)> {
+    let orgs = registry.editions().unwrap_or_default().into_par_iter();
+    orgs.filter_map(|(org, _)| Some((org, registry.load(org, &|_, _| true)?))).collect()
 }
 
 fn inventory(store: &Store) -> Result<Inventory> {
@@ -82,20 +85,17 @@ pub fn coverage(feeds: &Feeds, org: OrgId, before: Slot) -> Coverage {
 /// Makes a new view current. Pages that are damaged or out of date only make that slower.
 pub fn fill(
     org: &mut OrgView,
-    saved: Option<(Edition, SavedView)>,
+    saved: impl FnOnce(&Fits<'_>) -> Option<(Edition, SavedView)>,
     store: &Store,
     feeds: &Feeds,
     now: Moment,
 ) -> Result<()> {
     let id = org.id;
     let editions = store.editions()?.remove(&id).unwrap_or_default();
-    match saved {
-        Some((edition, view))
-            if editions.contains(&edition) && view.coverage == coverage(feeds, id, view.coverage.before) =>
-        {
-            org.resume(view)
-        }
-        _ => tracing::debug!("replaying the feeds of {}, as no saved registry goes with them", org.slug()),
+    match saved(&|edition, saved| editions.contains(&edition) && *saved == coverage(feeds, id, saved.before))
+    {
+        Some((_, view)) => org.resume(view),
+        None => tracing::debug!("replaying the feeds of {}, as no saved registry goes with them", org.slug()),
     }
     let saved_before = org.saved.as_ref().map_or(Slot(0), |saved| saved.before);
     let wanted = batches_of(feeds, id).filter(|known| match known.outline.feed.topic {
@@ -139,7 +139,9 @@ pub fn views(
     let each = orgs.iter_mut().map(|(id, org)| (org, saved.remove(id)));
     let largest_first = each
         .sorted_by_key(|(_, saved)| Reverse(saved.as_ref().map_or(u32::MAX, |(_, view)| view.blob_count())));
-    largest_first.par_bridge().try_for_each(|(org, saved)| fill(org, saved, store, feeds, now))?;
+    largest_first.par_bridge().try_for_each(|(org, saved)| {
+        fill(org, |fits| saved.filter(|(edition, view)| fits(*edition, &view.coverage)), store, feeds, now)
+    })?;
     Ok(Views { orgs })
 }
 

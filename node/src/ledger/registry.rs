@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Context;
 use redb::{CompactionMode, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 use surety_proto::ids::OrgId;
@@ -17,7 +18,7 @@ use crate::{
     env::OpenDatabase,
     error::{Doing, Result},
     tables::Page,
-    views::SavedView,
+    views::{Coverage, SavedView},
 };
 
 /// By org, the format version of its pages and their edition.
@@ -26,19 +27,40 @@ const EDITIONS: TableDefinition<[u8; 32], (u32, u64)> = TableDefinition::new("ed
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edition(pub u64);
 
-pub struct Registry(Database);
+/// Whether saved pages go with the batches that are here.
+pub type Fits<'a> = dyn Fn(Edition, &Coverage) -> bool + 'a;
+
+pub struct Registry {
+    open: OpenDatabase,
+    /// None if it could not be opened, which only makes a start slower.
+    database: Option<Database>,
+}
 
 impl Registry {
-    pub fn open(database: &OpenDatabase) -> Result<Self> {
-        let registry = Self(database().doing("open registry.redb")?);
-        if registry.read(|tables| Ok(tables.list_tables()?.next().is_none()))? {
-            registry.write(|_, _| Ok(()))?;
+    pub fn open(open: &OpenDatabase) -> Self {
+        let mut registry = Self { open: open.clone(), database: None };
+        if let Err(error) = registry.keep_only(|_| true) {
+            tracing::warn!("{error}");
         }
-        Ok(registry)
+        registry
+    }
+
+    fn reopen(&mut self) -> Result<()> {
+        if self.database.is_none() {
+            self.database = Some((self.open)().doing("open registry.redb")?);
+            if self.read(|tables| Ok(tables.list_tables()?.next().is_none()))? {
+                self.write(|_, _| Ok(()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn database(&self) -> anyhow::Result<&Database> {
+        self.database.as_ref().context("it is not open")
     }
 
     fn read<T>(&self, look: impl FnOnce(redb::ReadTransaction) -> anyhow::Result<T>) -> Result<T> {
-        self.0.begin_read().map_err(Into::into).and_then(look).doing("read registry.redb")
+        self.database().and_then(|database| look(database.begin_read()?)).doing("read registry.redb")
     }
 
     fn write(
@@ -49,7 +71,7 @@ impl Registry {
         ) -> anyhow::Result<()>,
     ) -> Result<()> {
         let commit = || -> anyhow::Result<()> {
-            let tables = self.0.begin_write()?;
+            let tables = self.database()?.begin_write()?;
             change(&mut tables.open_table(EDITIONS)?, &mut ShelfWriter::open(&tables)?)?;
             Ok(tables.commit()?)
         };
@@ -77,13 +99,13 @@ impl Registry {
         self.read(|tables| ShelfReader::open(&tables, Book::Org(org)))
     }
 
-    /// None if nothing is saved, or it is damaged.
-    pub fn load(&self, org: OrgId) -> Option<(Edition, SavedView)> {
+    /// None if nothing that fits is saved, or it is damaged.
+    pub fn load(&self, org: OrgId, fits: &Fits<'_>) -> Option<(Edition, SavedView)> {
         let load = || {
-            let edition = self.edition(org)?;
-            edition.map(|edition| anyhow::Ok((edition, SavedView::load(&self.shelf(org)?)?))).transpose()
+            let edition = self.edition(org)?.context("there is none")?;
+            anyhow::Ok((edition, SavedView::load(&self.shelf(org)?, |coverage| fits(edition, coverage))?))
         };
-        load().inspect_err(|why| tracing::debug!("the saved registry of {org} will not do: {why}")).ok()?
+        load().inspect_err(|why| tracing::debug!("the saved registry of {org} will not do: {why}")).ok()
     }
 
     /// `pages` are those that changed, or with `is_whole` all.
@@ -97,8 +119,13 @@ impl Registry {
         })
     }
 
-    /// Removes the pages of all other orgs, and gives their room back to the disk.
+    /// Opens the file if need be, removes the pages of all other orgs, and gives their room back to the disk.
     pub fn keep_only(&mut self, is_kept: impl Fn(OrgId) -> bool) -> Result<()> {
+        // After a failed write, redb refuses all until it is opened again.
+        self.reopen().and_then(|()| self.remove_others(is_kept)).inspect_err(|_| self.database = None)
+    }
+
+    fn remove_others(&mut self, is_kept: impl Fn(OrgId) -> bool) -> Result<()> {
         let others: Vec<_> = self.editions()?.into_keys().filter(|&org| !is_kept(org)).collect();
         if others.is_empty() {
             return Ok(());
@@ -109,6 +136,7 @@ impl Registry {
                 shelves.wipe(Book::Org(org))
             })
         })?;
-        self.0.compact(CompactionMode::Balanced).map(drop).doing("shrink registry.redb")
+        let compact = |database: &mut Database| database.compact(CompactionMode::Balanced).map(drop);
+        self.database.iter_mut().try_for_each(compact).doing("shrink registry.redb")
     }
 }

@@ -78,10 +78,16 @@ impl Ledger {
         self.write(change)?;
         self.changed.notify_waiters();
         self.announce_reshaping();
-        let shrink = |Stores { store, registry }: &mut Stores| {
-            registry.keep_only(|org| org != id).and_then(|()| store.shrink())
-        };
-        self.stores.write().as_mut().map_or(Ok(()), shrink)
+        let shrunk = self.stores.write().as_mut().map_or(Ok(()), |stores| stores.store.shrink());
+        self.tidy_registry().and(shrunk)
+    }
+
+    fn tidy_registry(&self) -> Result<()> {
+        let orgs = self.state.read().views.orgs.keys().copied().collect_vec();
+        self.stores
+            .write()
+            .as_mut()
+            .map_or(Ok(()), |stores| stores.registry.keep_only(|org| orgs.contains(&org)))
     }
 
     /// The old views go on answering meanwhile. They already refuse a revoked member.
@@ -92,7 +98,7 @@ impl Ledger {
         drop(state);
         if let Some(org) = &mut rebuilt {
             self.with_stores(|Stores { store, registry }| {
-                load::fill(org, registry.load(id), store, &feeds, self.now().moment)
+                load::fill(org, |fits| registry.load(id, fits), store, &feeds, self.now().moment)
             })?;
         }
         let mut state = self.state.write();
@@ -107,6 +113,7 @@ impl Ledger {
     }
 
     fn save(&self, id: OrgId) -> Result<()> {
+        self.tidy_registry()?;
         let mut change = Change::default();
         let is_whole = {
             // These views hold nothing of a revoked member's ledger, so it goes with the old pages.
@@ -148,9 +155,11 @@ impl Ledger {
 
     /// The stored size of an org's registry, and of the evidence beside it. This blocks.
     pub fn saved_bytes(&self, org: OrgId) -> Result<(u64, u64)> {
-        let shelf = self.with_stores(|stores| stores.registry.shelf(org))?;
-        let bytes = |first, last| shelf.bytes(first, last).doing("read registry.redb");
-        Ok((bytes(Part::Summary, Part::Blobs)?, bytes(Part::FirstClaims, Part::FirstSamples)?))
+        self.with_stores(|stores| {
+            let shelf = stores.registry.shelf(org)?;
+            let bytes = |first, last| shelf.bytes(first, last).doing("read registry.redb");
+            Ok((bytes(Part::Summary, Part::Blobs)?, bytes(Part::FirstClaims, Part::FirstSamples)?))
+        })
     }
 }
 

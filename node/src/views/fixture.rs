@@ -108,7 +108,7 @@ impl Fixture {
         let pages = self.org().take_changed(&coverage).unwrap();
         self.saved.0.extend(pages.into_iter().map(|page| ((page.part as u8, page.number), page.bytes)));
         let mut org = OrgView::new(self.org().membership.clone()).unwrap();
-        org.resume(SavedView::load(&self.saved).unwrap());
+        org.resume(SavedView::load(&self.saved, |_| true).unwrap());
         self.unpaged.iter().for_each(|batch| org.apply(batch.clone(), self.arrival()));
         self.views.orgs.insert(org.id, org);
     }

@@ -34,8 +34,9 @@ pub struct SavedView {
 }
 
 impl SavedView {
-    pub fn load(shelf: &dyn Shelf) -> anyhow::Result<Self> {
+    pub fn load(shelf: &dyn Shelf, is_wanted: impl FnOnce(&Coverage) -> bool) -> anyhow::Result<Self> {
         let mut saved: Self = load_summary(shelf)?;
+        anyhow::ensure!(is_wanted(&saved.coverage), "it reflects other batches");
         let Self { names, blobs, claims, .. } = &mut saved;
         let (loaded, also) =
             rayon::join(|| names.load(shelf), || blobs.load(shelf).and_then(|()| claims.load(shelf)));

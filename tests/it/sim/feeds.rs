@@ -388,7 +388,7 @@ fn saved_views_count_only_with_the_database_that_they_were_saved_from() {
 }
 
 #[test]
-fn a_failed_save_of_the_views_loses_nothing_and_is_tried_again() {
+fn views_that_cannot_be_saved_stop_no_start_and_no_commit_and_are_saved_later() {
     simulate(async {
         let world = World::new(1, WINDOW, World::quiet()).await;
         let nas = &world.hosts[0];
@@ -397,10 +397,14 @@ fn a_failed_save_of_the_views_loses_nothing_and_is_tried_again() {
         nas.registry.0.lock().is_disk_full = true;
         world.fill(2, 100).await;
         until("the save fails", MINUTE, has_failed).await;
+        nas.restart().await;
+        nas.disk.write("f2", vec![1; 100]);
+        assert_eq!(nas.sync().await.published, 1);
+        until("the save fails again", MINUTE, has_failed).await;
         nas.registry.0.lock().is_disk_full = false;
         until("the save succeeds", 2 * MINUTE, async || !has_failed().await).await;
         nas.restart().await;
-        all_list(&[nas], &[("files/f0", 2), ("files/f1", 2)]).await;
+        all_list(&[nas], &[("files/f0", 2), ("files/f1", 2), ("files/f2", 1)]).await;
     });
 }
 

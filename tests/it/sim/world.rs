@@ -268,10 +268,6 @@ impl Host {
         [&self.database, &self.registry]
     }
 
-    pub fn has_full_database(&self) -> bool {
-        self.databases().iter().any(|file| file.0.lock().is_disk_full)
-    }
-
     /// The database as a backup would take it.
     pub fn back_up(&self) -> Vec<u8> {
         self.database.bytes()

@@ -247,7 +247,7 @@ impl Rack {
 
     async fn start(&self, machine: &Machine) {
         let started = machine.try_start().await;
-        let is_hindered = machine.has_full_database()
+        let is_hindered = machine.database.0.lock().is_disk_full
             || machine.store.contents().is_unplugged
             || !machine.power.is_steady();
         assert!(started.is_ok() || is_hindered, "{} does not start: {started:?}", machine.name());
@@ -289,7 +289,8 @@ impl Rack {
             machine.clock.step(millis);
             return Some(());
         }
-        (machine.is_up() && machine.power.is_steady() && !machine.has_full_database()).then_some(())?;
+        (machine.is_up() && machine.power.is_steady() && !machine.database.0.lock().is_disk_full)
+            .then_some(())?;
         machine.backup = None;
         machine.clock.step(millis);
         sleep(NOTICES_STEP).await;
