@@ -22,8 +22,8 @@ use crate::{
 const WANTED: &str = "db.wanted";
 pub(super) const SPARE: &str = "db.spare";
 const REGISTRY: &str = "registry.redb";
-/// The hot state is in memory already, so the database needs little of its own.
-const CACHE_BYTES: usize = 4 << 20;
+/// The hot state is in memory already, so a database needs little of its own.
+const CACHE_BYTES: usize = 1 << 20;
 
 fn open(dir: &Path, checks_every_page: bool) -> Result<Database, DatabaseError> {
     let may_be_new = dir.join(WANTED).exists();
